@@ -1,0 +1,36 @@
+"""GPT-2: learned positions, LayerNorm before each branch, and a tanh GELU."""
+
+from functools import partial
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from models.config import ModelConfig
+from models.layers.attention import Attention
+from models.layers.decoder import Block, Decoder
+from models.layers.initial import Embedding, Linear
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.up = Linear(config.width, config.ffn_width)
+        self.down = Linear(config.ffn_width, config.width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(F.gelu(self.up(x), approximate="tanh"))
+
+
+class Model(Decoder):
+    def __init__(self, config: ModelConfig) -> None:
+        norm = partial(nn.LayerNorm, config.width, eps=config.norm_eps)
+
+        def block() -> Block:
+            attention = Attention(config, output_bias=True, dropout=config.dropout)
+            return Block(norm, attention, FeedForward(config), config.dropout)
+
+        super().__init__(config, block, norm)
+        self.positions = Embedding(config.context, config.width)
+
+    def place(self, x: Tensor, positions: Tensor) -> tuple[Tensor, None]:
+        return x + self.positions(positions), None

@@ -1,0 +1,95 @@
+"""The output head and its loss, which never holds more than a slice of the logits."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from models.layers.initial import Linear
+
+# The target of a position that is not scored. Padding is marked this way, never by its token id.
+UNSCORED = -100
+
+# Logits held at once: enough to fill a GPU, and few enough to stay in a CPU's cache.
+SLICE_LOGITS = {"cuda": 1 << 28, "cpu": 1 << 20}
+LEAST_SLICE_ROWS = 512
+# Tensor cores are several times slower on a vocabulary such as GPT-2's 50,257.
+VOCAB_ALIGNMENT = 64
+
+Scorer = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+
+
+def loss_and_gradient(logits: Tensor, targets: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """The summed loss of these rows, and its gradient. Columns past `vocab_size` are padding."""
+    scored = (targets != UNSCORED)[:, None].float()
+    picked = targets.clamp(min=0)[:, None]
+    columns = torch.arange(logits.shape[1], device=logits.device)
+    wide = logits.float()
+    if logits.shape[1] > vocab_size:
+        wide = wide.masked_fill(columns >= vocab_size, -torch.inf)
+    log_probabilities = wide.log_softmax(dim=1)
+    loss = -(log_probabilities.gather(1, picked) * scored).sum()
+    # The same subtraction twice: the first fuses into one kernel, the second is cheaper op by op.
+    if torch.compiler.is_compiling():
+        gradient = (log_probabilities.exp() - (columns == picked).float()) * scored
+    else:
+        gradient = log_probabilities.exp_().scatter_add_(1, picked, -scored).mul_(scored)
+    return loss, gradient.to(logits.dtype)
+
+
+def slices(hidden: Tensor, targets: Tensor, vocab_size: int) -> list[tuple[Tensor, Tensor]]:
+    rows = max(LEAST_SLICE_ROWS, SLICE_LOGITS[hidden.device.type] // vocab_size)
+    count = -(-len(hidden) // rows)
+    return list(zip(hidden.chunk(count), targets.chunk(count), strict=True))
+
+
+class SlicedLoss(torch.autograd.Function):
+    """Takes both gradients during the forward pass, so that no logits are kept or computed twice."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, scorer: Scorer) -> Tensor:
+        vocab_size = len(weight)
+        if padding := -vocab_size % VOCAB_ALIGNMENT:
+            weight = F.pad(weight, (0, 0, 0, padding))
+        total = hidden.new_zeros((), dtype=torch.float32)
+        weight_gradient = torch.zeros_like(weight, dtype=torch.float32)
+        hidden_gradients = []
+        for rows, row_targets in slices(hidden.detach(), targets, vocab_size):
+            loss, gradient = scorer(rows @ weight.T, row_targets, vocab_size)
+            total += loss
+            hidden_gradients.append(gradient @ weight)
+            weight_gradient += gradient.T @ rows
+        ctx.save_for_backward(torch.cat(hidden_gradients), weight_gradient[:vocab_size])
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        hidden_gradient, weight_gradient = ctx.saved_tensors
+        dtype = hidden_gradient.dtype
+        return (
+            (hidden_gradient.float() * scale[0]).to(dtype),
+            (weight_gradient * scale[0]).to(dtype),
+            None,
+            None,
+        )
+
+
+class Head(Linear):
+    def __init__(self, width: int, vocab_size: int) -> None:
+        super().__init__(width, vocab_size, bias=False)
+        self.scorer: Scorer = loss_and_gradient
+
+    def forward(self, hidden: Tensor, targets: Tensor | None = None) -> Tensor:
+        """Logits or, given targets, the loss in nats summed over the scored positions."""
+        if targets is None:
+            return super().forward(hidden)
+        hidden, targets = hidden.flatten(0, -2), targets.flatten()
+        if torch.is_grad_enabled():
+            return SlicedLoss.apply(hidden, self.weight, targets, self.scorer)
+        losses = [
+            F.cross_entropy(F.linear(rows, self.weight).float(), wanted, ignore_index=UNSCORED, reduction="sum")
+            for rows, wanted in slices(hidden, targets, self.out_features)
+        ]
+        return torch.stack(losses).sum()
