@@ -1,0 +1,1 @@
+"""Models on disk: our checkpoints, and Hugging Face folders."""

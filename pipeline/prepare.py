@@ -1,0 +1,92 @@
+"""All that comes before the first step: ready shards, a complete recipe, and the place to start from."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+import models
+from pipeline import hardware
+from pipeline.console import amount, say
+from pipeline.corpus import ready_shards
+from pipeline.data.inputs import anchored
+from pipeline.data.sharding import Corpus
+from pipeline.errors import UserError
+from pipeline.files import write_text
+from pipeline.recipe.derive import derive
+from pipeline.recipe.frozen import inherit, require_same_result
+from pipeline.recipe.load import RECIPE_FILE
+from pipeline.recipe.schema import Recipe
+from pipeline.train.checkpoint import Position, newest
+
+
+class Plan(BaseModel):
+    """What the leading rank works out, and tells the others."""
+
+    recipe: Recipe
+    shards: Path
+    train_tokens: int
+    vocab_size: int
+    checkpoint: Path | None = None
+    start: Position
+
+    @property
+    def has_work(self) -> bool:
+        stop_at = self.recipe.train.stop_at
+        return not self.start.finished and not (stop_at and stop_at <= self.start.step)
+
+
+def plan_run(given: Recipe) -> Plan:
+    """The caller has claimed the run's folder."""
+    recipe = given.model_copy(deep=True)
+    checkpoint = newest(Path(recipe.out))
+    shards = ready_shards(recipe, Corpus.find(recipe.data.train, recipe.data.val), checkpoint)
+    if checkpoint:
+        recipe = inherit(recipe, checkpoint.recipe)
+    heldout_tokens = int(np.diff(shards.heldout).sum())
+    machine = hardware.detect()
+    recipe = derive(recipe, shards.train_tokens, heldout_tokens, shards.manifest.vocab_size, machine)
+    if checkpoint:
+        require_same_result(recipe, checkpoint.recipe)
+    if recipe.train.precision == "bf16" and machine.gpus and not machine.has_bf16:
+        raise UserError(f"The {machine.name} has no bf16. Leave train.precision out, or use a newer GPU.")
+
+    # The saved recipe must work from any folder.
+    recipe.data.train, recipe.data.val = (
+        [anchored(name) for name in names] for names in (recipe.data.train, recipe.data.val)
+    )
+    if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
+        recipe.tokenizer.name = anchored(recipe.tokenizer.name)
+    return Plan(
+        recipe=recipe,
+        shards=shards.folder,
+        train_tokens=shards.train_tokens,
+        vocab_size=shards.manifest.vocab_size,
+        checkpoint=checkpoint.folder if checkpoint else None,
+        start=checkpoint.position if checkpoint else Position(),
+    )
+
+
+def announce(plan: Plan) -> None:
+    """Saves the complete recipe with the run, and prints it."""
+    recipe, train = plan.recipe, plan.recipe.train
+    if not plan.has_work:
+        rest = "is finished" if plan.start.finished else "has reached train.stop_at. Leave that out to go on"
+        say(f"Training in {recipe.out}, at step {plan.start.step:,}, {rest}.")
+        return
+    write_text(Path(recipe.out, RECIPE_FILE), recipe.to_yaml())
+    parameters = models.outline(recipe.model.config(plan.vocab_size)).parameter_count()
+    length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
+    if train.steps:
+        tokens = train.steps * train.batch_tokens
+        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {tokens / plan.train_tokens:.3g} epochs)"
+    say(f"Training {amount(parameters)} parameters on {hardware.detect().name} for {length}.")
+    sections = {"tokenizer": {"vocab_size": plan.vocab_size}} | recipe.model_dump(
+        exclude_none=True, include={"model", "train", "checkpoint"}
+    )
+    for section, values in sections.items():
+        pairs = " ".join(f"{name}={str(value).lower()}" for name, value in values.items())
+        say(textwrap.fill(pairs, 100, initial_indent=f"  {section:<12}", subsequent_indent=" " * 14))
+    if plan.checkpoint:
+        say(f"Resuming from {plan.checkpoint}.")

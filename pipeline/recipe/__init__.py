@@ -1,0 +1,1 @@
+"""Recipes: their keys, reading them, and deriving what they leave out."""

@@ -1,0 +1,83 @@
+"""Completes a recipe: every value that the user left out is derived, or kept from the run's checkpoint."""
+
+import math
+
+import models
+from pipeline.errors import UserError
+from pipeline.hardware import Hardware
+from pipeline.recipe.layout import choose_layout
+from pipeline.recipe.schema import Recipe, conflicts
+from pipeline.recipe.sizing import choose_size
+
+LEAST_TRAINING_TOKENS = 256
+# Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.
+MUON_RATES = (0.02, 0.1, 0.008, 0.01)
+ADAMW_RATE = 0.004
+RATES_WIDTH = 128
+RATES_BATCH = 4096
+# Narrower models spend their time outside the matrix products, so bf16 gains them little on a CPU.
+LEAST_CPU_BF16_WIDTH = 192
+# Evaluation takes about this share of a run's work, and a token costs a third of a trained one.
+EVALUATION_SHARE = 0.05
+MOST_EVALUATIONS = 40
+
+
+def derive(given: Recipe, train_tokens: int, heldout_tokens: int, vocab_size: int, hardware: Hardware) -> Recipe:
+    recipe = given.model_copy(deep=True)
+    train = recipe.train
+    train.fill(ranks=hardware.gpus or 1)
+    needed = max(LEAST_TRAINING_TOKENS, (recipe.model.context or 0) + 1)
+    if train_tokens < needed:
+        other_fix = ", or lower model.context" if train_tokens >= LEAST_TRAINING_TOKENS else ""
+        raise UserError(
+            f"The corpus ({', '.join(recipe.data.train)}) is too small to train on: it has {train_tokens:,} tokens "
+            f"besides the held-out text, and needs at least {needed:,}. Add more text{other_fix}."
+        )
+    steps = choose_size(recipe, train_tokens, vocab_size, hardware)
+    if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe.flat())]:
+        raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
+    choose_rates(recipe, steps, epochs=steps * train.batch_tokens / train_tokens)
+
+    if hardware.gpus:
+        train.fill(precision="bf16" if hardware.has_bf16 else "fp16")
+    train.fill(precision="bf16" if hardware.has_bf16 and recipe.model.width >= LEAST_CPU_BF16_WIDTH else "fp32")
+    choose_layout(train, models.outline(recipe.model.config(vocab_size)), steps, hardware)
+    if train.compile and not hardware.can_compile:
+        raise UserError("train.compile needs a C++ compiler and Python's headers. Install them, or leave it out.")
+
+    train.fill(eval_tokens=1 << 20)
+    cost_in_steps = min(heldout_tokens, train.eval_tokens) / 3 / train.batch_tokens
+    train.fill(eval_every=round_up(max(cost_in_steps / EVALUATION_SHARE, steps / MOST_EVALUATIONS, 10)))
+    if not recipe.checkpoint.every_steps:
+        recipe.checkpoint.fill(every_minutes=10.0)
+    return recipe
+
+
+def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
+    train = recipe.train
+    train.fill(optimizer="muon", clip=1.0, warmup=min(max(steps // 50, 1), 200), decay=0.6)
+    narrowness = math.sqrt(RATES_WIDTH / recipe.model.width)
+    for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
+    if train.optimizer == "muon":
+        matrix, embedding, head, vector = MUON_RATES
+        train.fill(lr=short(matrix * for_batch))
+        scale = train.lr / matrix
+        train.fill(embedding_lr=short(embedding * scale), head_lr=short(head * scale * narrowness))
+        train.fill(vector_lr=short(vector * scale * narrowness))
+    else:
+        train.fill(lr=short(ADAMW_RATE * for_batch * narrowness**2))
+        train.fill(embedding_lr=short(10 * train.lr), head_lr=train.lr, vector_lr=train.lr)
+    # A few passes do no harm. Beyond them a model starts to learn its text by heart.
+    repeats = max(math.log2(epochs) - 1, 0)
+    recipe.model.fill(dropout=round(min(0.04 * repeats, 0.2), 2))
+    train.fill(weight_decay=short(0.02 + 0.03 * repeats))
+
+
+def short(number: float) -> float:
+    return float(f"{number:.2g}")
+
+
+def round_up(number: float) -> int:
+    """To one significant digit."""
+    unit = 10 ** math.floor(math.log10(number))
+    return math.ceil(number / unit) * unit

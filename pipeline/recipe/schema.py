@@ -1,0 +1,187 @@
+"""Every key of a recipe, with its meaning and its range."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from models import FAMILIES
+from models.config import ModelConfig
+
+LEAST_VOCAB_SIZE = 257  # every byte, and the end of text
+BUDGETS = ("tokens", "steps", "epochs", "minutes")
+# Keys of which a recipe gives at most one.
+ALTERNATIVES = {
+    "train": BUDGETS,
+    "tokenizer": ("name", "vocab_size"),
+    "checkpoint": ("every_steps", "every_minutes"),
+}
+
+
+def whole_number(value: Any) -> Any:
+    """Lets a count be written as 2.5e9."""
+    try:
+        return float(value) if isinstance(value, str) and "e" in value.lower() else value
+    except ValueError:
+        return value
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def precision_name(value: Any) -> Any:
+    spellings = {"f32": "fp32", "float32": "fp32", "f16": "fp16", "float16": "fp16", "bfloat16": "bf16"}
+    return spellings.get(str(value), value)
+
+
+Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+Precision = Annotated[Literal["fp32", "bf16", "fp16"], BeforeValidator(precision_name)]
+
+
+def key(description: str, default: Any = None, **limits: Any) -> Any:
+    """A key with no default is None until it is derived. Its type is the one that it has from then on."""
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    def fill(self, **derived: Any) -> None:
+        """Sets those of these keys that the user left out."""
+        for name, value in derived.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+
+
+class Data(Section):
+    train: Names = key("Files, folders, globs or shard folders to train on.", [])
+    val: Names = key("Held-out text. Left out: 5% of the training text, up to 2 MiB.", [])
+
+
+class Tokenizer(Section):
+    vocab_size: Annotated[int, BeforeValidator(whole_number)] | None = key(
+        "Train a byte-level BPE with this many tokens.", ge=LEAST_VOCAB_SIZE
+    )
+    name: str | None = key("Use this tokenizer: a tokenizer.json, its folder, a hub name or a tiktoken encoding.")
+
+
+class Model(Section):
+    family: Literal[FAMILIES] = key("The architecture. Left out: qwen3.")  # type: ignore[valid-type]
+    layers: Count = key("Transformer blocks.")
+    width: Count = key("Width of the residual stream.")
+    heads: Count = key("Attention heads. They must divide the width.")
+    kv_heads: Count = key("Key and value heads, fewer for grouped queries. They must divide the heads.")
+    ffn_width: Count = key("Inner width of each feed-forward layer.")
+    context: Count = key("Tokens in one sequence.")
+    dropout: float = key("Left out: none, unless the run repeats its text.", ge=0, lt=1)
+    tie_embeddings: bool = key("Use the token table as the output head. Left out: false.")
+    qkv_bias: bool = key("gpt only: biases on queries, keys and values. Left out: false.")
+    rope_theta: Positive = key("llama and qwen3 only: the base of the rotary angles.")
+    norm_eps: Positive = key("Added to the variance in each norm.")
+
+    def config(self, vocab_size: int) -> ModelConfig:
+        return ModelConfig(vocab_size=vocab_size, **self.model_dump(exclude_none=True))
+
+
+class Train(Section):
+    tokens: Count | None = key("Budget in tokens, rounded up to whole steps.")
+    steps: Count | None = key("Budget in optimizer steps.")
+    epochs: Positive | None = key("Budget in passes over the training text.")
+    minutes: Positive | None = key("Budget in training time, summed over restarts.")
+    max_epochs: Positive = key("Most passes over the text, where the budget is in minutes or is left out.")
+    batch_tokens: Count = key("Tokens per step over all ranks: a multiple of the context.")
+    micro_batch: Count = key("Most sequences in one forward pass. Changes memory and speed only.")
+    optimizer: Literal["muon", "adamw"] = key("muon trains the matrices with Muon and the rest with AdamW.")
+    lr: Positive = key("Peak rate of the matrices. The other rates follow it unless given.")
+    embedding_lr: Positive = key("Peak rate of the token and position tables.")
+    head_lr: Positive = key("Peak rate of the output head, and of a table tied to it.")
+    vector_lr: Positive = key("Peak rate of the norms and biases.")
+    warmup: Amount = key("Steps of linear warm-up or, below 1, that share of the run.")
+    decay: Amount = key("Share of the run over which the rate falls to zero or, above 1, that many steps.")
+    weight_decay: Amount = key("Each step shrinks the matrices and the head by this times their rate.")
+    clip: Amount = key("Largest gradient norm. 0 turns clipping off.")
+    precision: Precision = key("fp32, bf16 or fp16. Master weights and optimizer state are always fp32.")
+    eval_every: Count = key("Steps between evaluations. The last step is always evaluated.")
+    eval_tokens: Count = key("Most held-out tokens that one evaluation scores.")
+    ranks: Count = key("Processes that `run` starts. Left out: every visible GPU, else 1.")
+    zero: int = key("ZeRO stage: 1, 2 or 3. Left out: the lowest that fits.", ge=1, le=3)
+    offload: bool = key("Keep master weights and optimizer state in host memory. Left out: only if needed.")
+    activation_checkpointing: bool = key("Recompute each block in the backward pass. Left out: only if needed.")
+    compile: bool = key("Use torch.compile. Left out: where there is a compiler and the run is long enough.")
+    deterministic: bool = key("On a GPU, use only kernels that repeat bit for bit. Slower.", False)
+    stop_at: Count | None = key("Save and stop at this step. The schedule is unchanged.")
+
+
+class Checkpoint(Section):
+    every_steps: Count | None = key("Steps between checkpoints.")
+    every_minutes: Positive | None = key("Minutes between checkpoints. Left out: 10.")
+    keep: Count = key("Newest checkpoints to keep, besides milestones, the best and the one before the decay.", 3)
+    keep_every: Count | None = key("Save a milestone, never deleted, at each multiple of this step.")
+
+
+class Recipe(Section):
+    out: str = key("The run's folder: new, empty, or this run's own.", min_length=1)
+    seed: int = key("Seeds the initial weights, the data order and dropout.", 0, ge=0)
+    sample: str | None = key("A prompt that `run` continues at its end, to show the model at work.")
+    data: Data = Field(default_factory=Data)
+    tokenizer: Tokenizer = Field(default_factory=Tokenizer)
+    model: Model = Field(default_factory=Model)
+    train: Train = Field(default_factory=Train)
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+
+    def flat(self) -> dict[str, Any]:
+        """The values that are set, by dotted key."""
+        values = {}
+        for name, value in self.model_dump(exclude_none=True).items():
+            values |= {f"{name}.{inner}": value[inner] for inner in value} if isinstance(value, dict) else {name: value}
+        return values
+
+    def to_yaml(self) -> str:
+        """`stop_at` is left out: it belongs to one start, not to the run."""
+        values = self.model_dump(exclude_none=True, exclude={"train": {"stop_at"}})
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def all_keys() -> dict[str, Any]:
+    """Each dotted key, with its pydantic field."""
+    keys = {}
+    for name, field in Recipe.model_fields.items():
+        inner = getattr(field.annotation, "model_fields", None)
+        keys |= {f"{name}.{each}": inner[each] for each in inner} if inner else {name: field}
+    return keys
+
+
+def conflicts(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Values that are each valid but do not go together, as a key and what is wrong. Keys are dotted."""
+    for section, names in ALTERNATIVES.items():
+        given = [f"{section}.{name}" for name in names if f"{section}.{name}" in values]
+        if len(given) > 1:
+            yield given[-1], f"{' and '.join(given)} are alternatives. Give only one of them."
+    for whole_key, part_key in (("model.width", "model.heads"), ("model.heads", "model.kv_heads")):
+        whole, part = values.get(whole_key), values.get(part_key)
+        if whole and part and whole % part:
+            fitting = ", ".join(str(count) for count in range(1, min(whole, 64) + 1) if whole % count == 0)
+            yield part_key, f"{part} does not divide {whole_key} ({whole}). Use one of {fitting}."
+    width, heads = values.get("model.width"), values.get("model.heads")
+    if values.get("model.family") == "gpt":
+        if heads and values.get("model.kv_heads", heads) != heads:
+            yield "model.kv_heads", "gpt has no grouped queries. Leave it out, or use llama or qwen3."
+        if "model.rope_theta" in values:
+            yield "model.rope_theta", "gpt has no rotary positions. Leave it out, or use llama or qwen3."
+    else:
+        if values.get("model.qkv_bias"):
+            yield "model.qkv_bias", "only gpt has these biases. Leave it out, or set model.family=gpt."
+        if width and heads and width % heads == 0 and width // heads % 2:
+            yield (
+                "model.heads",
+                f"rotary positions need an even width per head, not {width // heads}. Change either.",
+            )
+    batch, context = values.get("train.batch_tokens"), values.get("model.context")
+    if batch and context and batch % context:
+        nearest = max(round(batch / context), 1) * context
+        yield "train.batch_tokens", f"{batch} is not a multiple of model.context ({context}). Use {nearest}."

@@ -1,0 +1,82 @@
+"""The `run` command: every stage that is missing or out of date."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.console import say
+from pipeline.corpus import ready_shards, ready_tokenizer
+from pipeline.data.sharding import Corpus
+from pipeline.errors import UserError
+from pipeline.files import claim, require_free
+from pipeline.recipe.load import load_recipe
+from pipeline.recipe.schema import Recipe
+from pipeline.train import checkpoint
+
+
+def checked_inputs(recipe: Recipe) -> Corpus:
+    """The mistakes that can be found before anything is written."""
+    require_free(Path(recipe.out), "run")
+    return Corpus.find(recipe.data.train, recipe.data.val)
+
+
+def run(arguments: Sequence[str], until: str) -> dict[str, Any]:
+    recipe = load_recipe(arguments)
+    corpus = checked_inputs(recipe)
+    out = Path(recipe.out)
+    if until in ("tokenizer", "shard"):
+        with claim(out, "run"):
+            (ready_tokenizer if until == "tokenizer" else ready_shards)(recipe, corpus, checkpoint.newest(out))
+        return {"out": str(out)}
+    if until == "export":
+        require_free(out / "export", "export")
+    train_here(recipe, arguments)
+    result = checkpoint.result_of(out)
+    report = {"out": str(out), "checkpoint": str(result.folder)}
+    report |= result.position.model_dump(include={"step", "val_loss", "val_bpb"}, exclude_none=True)
+    if until == "export":
+        report |= finish(recipe, result)
+    return report
+
+
+def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
+    import torch
+
+    from pipeline.prepare import announce, plan_run
+    from pipeline.train import job
+    from pipeline.train.world import World
+
+    if World.from_environment().size > 1:
+        raise UserError("`run` starts its own ranks. Under a launcher, use `fromzero train`.")
+    gpus = torch.cuda.device_count()
+    ranks = recipe.train.ranks or gpus or 1
+    if 0 < gpus < ranks:
+        raise UserError(f"train.ranks is {ranks}, but this machine shows {gpus} GPUs. Lower it, or leave it out.")
+    if ranks == 1:
+        job.train(recipe)
+        return
+    # Planned here too, so that the tokenizer has every core and a mistake is reported once.
+    with claim(Path(recipe.out), "run"):
+        plan = plan_run(recipe)
+    if plan.has_work:
+        from pipeline.train.launch import launch
+
+        launch(ranks, arguments)
+    else:
+        announce(plan)
+
+
+def finish(recipe: Recipe, result: checkpoint.Checkpoint) -> dict[str, Any]:
+    from pipeline.evaluate.generate import Sampling, continue_text
+    from pipeline.formats import huggingface
+    from pipeline.formats.stored import from_checkpoint
+
+    stored, folder = from_checkpoint(result), Path(recipe.out, "export")
+    if not huggingface.is_export_of(folder, stored):
+        huggingface.export(stored, folder)
+        say(f"Exported step {result.position.step:,} to {folder}.")
+    report = {"export": str(folder)}
+    if recipe.sample is not None:
+        sampling = Sampling(temperature=0.7, top_p=0.95, seed=recipe.seed)
+        report["sample"] = recipe.sample + continue_text(stored, recipe.sample, 120, sampling).text
+    return report

@@ -1,0 +1,1 @@
+"""Pretraining: batches, the loop, the engine, the optimizer, the schedule and checkpoints."""

@@ -1,0 +1,148 @@
+"""A model under DeepSpeed ZeRO. No other module imports deepspeed or knows its private attributes."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+import models
+from models.config import ModelConfig
+from models.layers.decoder import Decoder
+from models.layers.head import loss_and_gradient
+from pipeline.recipe.schema import Train
+from pipeline.train import partition
+from pipeline.train.optimizer import ShardOptimizer
+from pipeline.train.world import World
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+# Elements in a reduction. DeepSpeed's own 5e8 outsizes most models, so that nothing would overlap.
+MOST_BUCKET = 50_000_000
+
+
+def import_deepspeed(world: World) -> ModuleType:
+    os.environ["DS_ACCELERATOR"] = world.device.type  # Left to itself it would pick MPS on a Mac.
+    os.environ.update(RANK=str(world.rank), WORLD_SIZE=str(world.size), LOCAL_RANK=str(world.local_rank))
+    # Its loggers keep the stream that they find now, and stdout is for results.
+    with redirect_stdout(sys.stderr):
+        import deepspeed
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # On a CPU it would spend a minute compiling this op, which training never uses.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(dist_init_required=False)
+    return deepspeed
+
+
+def deepspeed_config(train: Train, parameters: int, world: World) -> dict[str, Any]:
+    zero: dict[str, Any] = {
+        "stage": train.zero,
+        "reduce_bucket_size": min(parameters, MOST_BUCKET),
+        "overlap_comm": train.zero > 1 and world.size > 1 and world.device.type == "cuda",
+        "sub_group_size": 1 << 60,  # Muon needs each group in one piece.
+    }
+    if train.offload:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": world.device.type == "cuda"}
+    return {
+        "train_micro_batch_size_per_gpu": train.micro_batch,
+        "managed_gradient_accumulation": False,
+        "gradient_clipping": train.clip,
+        "bf16": {"enabled": train.precision == "bf16"},
+        "fp16": {"enabled": train.precision == "fp16", "hysteresis": 1},
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "communication_data_type": "fp32",
+        "zero_optimization": zero,
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,
+        "timers": {"throughput": {"enabled": False}},  # It would wait for the device at every pass.
+    }
+
+
+def speed_up(model: Decoder, train: Train) -> None:
+    """Block by block: one is compiled for all, and ZeRO's hooks stay outside the graph."""
+    for block in model.blocks:
+        forward: Callable[..., Tensor] = block.forward
+        if train.compile:
+            forward = torch.compile(forward, dynamic=False)
+        if train.activation_checkpointing:
+            forward = partial(checkpoint, forward, use_reentrant=False)
+        block.forward = forward  # type: ignore[method-assign]
+    if train.compile:
+        model.head.scorer = torch.compile(loss_and_gradient, dynamic=False)
+
+
+class Engine:
+    """Its weights are unset until `set_state` has been called."""
+
+    def __init__(self, config: ModelConfig, train: Train, world: World) -> None:
+        deepspeed = import_deepspeed(world)
+        self.world, self.stage = world, train.zero
+        outline = models.outline(config)
+        self.shapes = {name: tuple(parameter.shape) for name, parameter in outline.named_parameters()}
+        settings = deepspeed_config(train, outline.parameter_count(), world)
+        dtype = DTYPES[train.precision]
+        with redirect_stdout(sys.stderr):
+            # At stage 3 no rank ever holds the whole model.
+            with deepspeed.zero.Init(config_dict_or_path=settings, dtype=dtype) if self.stage == 3 else nullcontext():
+                self.model = models.build(config)
+            if self.stage == 3:
+                deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.blocks[0])])
+            speed_up(self.model, train)
+            self.optimizer = ShardOptimizer(self.model, self.shapes, train)
+            self.engine = deepspeed.initialize(
+                model=self.model, optimizer=self.optimizer, config=settings, dist_init_required=False
+            )[0]
+        self.zero = self.engine.optimizer
+        for index, group in enumerate(self.optimizer.param_groups):
+            if self.stage == 3:
+                shard = self.zero.fp32_partitioned_groups_flat[index]
+                parts = partition.each_divided(group["shapes"], world.size)
+            else:
+                shard = group["params"][0]
+                parts = partition.end_to_end(group["shapes"], len(shard))
+            self.optimizer.attach(group, shard, parts, world)
+
+    def set_state(self, values: Callable[[str, partition.Part], Tensor], counters: dict[str, Any]) -> None:
+        """Fills this rank's shards, then makes the weights that the model computes with from the masters."""
+        for kind, part, view in self.optimizer.held():
+            view.copy_(values(kind, part))
+        if self.stage == 3:
+            self.zero._partition_all_parameters()
+            for index in range(len(self.optimizer.param_groups)):
+                self.zero._reassign_or_swap_out_partitioned_parameters(index)
+        else:
+            self.zero.update_lp_params()
+        self.optimizer.updates_done = counters.get("updates", 0)
+        for name, value in counters.get("loss_scaler", {}).items():
+            setattr(self.zero.loss_scaler, name, value)
+
+    def counters(self) -> dict[str, Any]:
+        """The state that is not per element."""
+        counters: dict[str, Any] = {"updates": self.optimizer.updates_done}
+        if self.engine.fp16_enabled():
+            counters["loss_scaler"] = {name: getattr(self.zero.loss_scaler, name) for name in LOSS_SCALER_STATE}
+        return counters
+
+    def loss(self, *arguments: Tensor) -> Tensor:
+        """The loss summed over one forward pass."""
+        return self.engine(*(tensor.to(self.world.device, non_blocking=True) for tensor in arguments))
+
+    def backward(self, summed_loss: Tensor, targets_in_step: int) -> None:
+        # DeepSpeed averages over the ranks, and each target is to count once.
+        self.engine.backward(summed_loss * (self.world.size / targets_in_step), scale_wrt_gas=False)
+
+    def step(self, rate: float) -> float | None:
+        """Returns the gradient's norm before clipping, or None if it was not finite and the step was skipped."""
+        self.optimizer.rate = rate
+        self.engine.step()
+        if not self.engine.was_step_applied():
+            return None
+        self.optimizer.updates_done += 1
+        return float(self.engine.get_global_grad_norm())
