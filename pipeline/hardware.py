@@ -1,6 +1,8 @@
 """What this machine can do, as far as the defaults need to know."""
 
+import ctypes
 import os
+import platform
 import shutil
 import sysconfig
 from dataclasses import dataclass
@@ -31,7 +33,7 @@ PEAK_TERAFLOPS = {
 # Rough rates of real training, for sizing a run. They are constants so that a recipe resolves the same each time.
 USUAL_MFU = 0.35
 UNKNOWN_GPU_TERAFLOPS = 60
-CORE_FLOPS = 40e9
+CORE_FLOPS = {"fp32": 35e9, "bf16": 80e9}
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Hardware:
     def training_flops(self, ranks: int) -> float:
         if self.gpus:
             return ranks * USUAL_MFU * (self.peak_flops or UNKNOWN_GPU_TERAFLOPS * 1e12)
-        return self.cores * CORE_FLOPS
+        return self.cores * CORE_FLOPS["bf16" if self.has_bf16 else "fp32"]
 
 
 def detect() -> Hardware:
@@ -66,8 +68,16 @@ def detect() -> Hardware:
             gpu.name, torch.cuda.device_count(), usable_cores(), gpu.total_memory, gpu.major >= 8, can_compile
         )
     # On a Mac, g++ exists even when all that it does is offer to install Xcode.
-    can_compile = has_headers and has_program("CXX", "g++") and os.uname().sysname == "Linux"
+    can_compile = has_headers and has_program("CXX", "g++") and platform.system() == "Linux"
     return Hardware("CPU", 0, usable_cores(), 0, torch.cpu._is_avx512_bf16_supported(), can_compile)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the kernel, so each pass on a CPU would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it allows
 
 
 def has_program(variable: str, usual_name: str) -> bool:

@@ -11,6 +11,8 @@ from models.config import ModelConfig
 from models.layers.initial import Linear
 
 Rotary = tuple[Tensor, Tensor]
+# In bf16 on a CPU, plain products beat the fused kernel up to this length, and by four times at 128.
+MOST_UNFUSED_POSITIONS = 1024
 
 
 def rotary_tables(positions: Tensor, config: ModelConfig, dtype: torch.dtype) -> Rotary:
@@ -44,11 +46,27 @@ class KeyValueCache:
         return self.stored[0, :, :, : self.length], self.stored[1, :, :, : self.length]
 
 
+def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
+    """Each is (B, H, T, D), the keys and values perhaps with fewer heads."""
+    (batch, heads, length, head_width), is_bf16 = q.shape, q.dtype == torch.bfloat16
+    unfused = q.is_cpu and is_bf16 and 1 < length <= MOST_UNFUSED_POSITIONS
+    # The fused kernel for fp32 on a GPU, and for older GPUs, has no grouped form either.
+    if (group := heads // k.shape[1]) > 1 and (unfused or (q.is_cuda and not is_bf16)):
+        k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
+    if unfused:
+        future = q.new_full((length, length), -torch.inf).triu(1)
+        scores = torch.baddbmm(future, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=head_width**-0.5)
+        return (F.dropout(scores.softmax(dim=-1), dropout) @ v.flatten(0, 1)).unflatten(0, (batch, heads))
+    # A lone query is the newest position, which sees every key.
+    return F.scaled_dot_product_attention(
+        q, k, v, dropout_p=dropout, is_causal=length > 1, enable_gqa=heads != k.shape[1]
+    )
+
+
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig, *, output_bias: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
         self.head_width = config.head_width
-        self.group_size = config.heads // config.kv_heads
         self.dropout = dropout
         kv_width = config.kv_heads * config.head_width
         self.query = Linear(config.width, config.width, bias=config.qkv_bias)
@@ -69,15 +87,5 @@ class Attention(nn.Module):
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), self.split(self.value(x)).transpose(1, 2)
         if cache is not None:
             k, v = cache.extend(k, v)
-        if self.group_size > 1 and q.is_cuda and q.dtype != torch.bfloat16:
-            # The fused kernel for fp32 and for older GPUs has no grouped form.
-            k, v = k.repeat_interleave(self.group_size, dim=1), v.repeat_interleave(self.group_size, dim=1)
-        mixed = F.scaled_dot_product_attention(
-            q,
-            k,
-            v,
-            dropout_p=self.dropout if self.training else 0.0,
-            is_causal=q.shape[2] > 1,  # A lone query is the newest position, which sees every key.
-            enable_gqa=q.shape[1] != k.shape[1],
-        )
+        mixed = attend(q, k, v, self.dropout if self.training else 0.0)
         return self.output(mixed.transpose(1, 2).flatten(2))

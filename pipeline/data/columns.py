@@ -38,7 +38,7 @@ class Column:
             problem = "is missing"
         elif chunk.stat().st_size != self.size:
             problem = f"has {chunk.stat().st_size:,} bytes, not {self.size:,}"
-        elif contents and xxh3_64(self.map(array)).hexdigest() != self.checksum:
+        elif contents and xxh3_64(self.map(array).ravel().data).hexdigest() != self.checksum:
             problem = "does not match its checksum"
         else:
             return

@@ -102,7 +102,9 @@ def expand(name: str) -> list[Path]:
     # Path.glob takes no absolute pattern.
     matches = sorted(Path(match) for match in glob.glob(str(path), recursive=True) if name)  # noqa: PTH207
     # A wide pattern must not feed a run its own metrics.
-    matches = [match for match in matches if kind_of(match) == "shards" or not is_output(match.absolute())]
+    matches = [
+        match for match in matches if not is_output(match.absolute().parent) and kind_of(match) in (None, "shards")
+    ]
     if not matches:
         raise UserError(f"No file or folder matches {name!r} (looked from {Path.cwd()}). Check the path.")
     return matches

@@ -107,7 +107,7 @@ def encode_passages(passages: Passages, tokenizer: Tokenizer) -> tuple[Ids, np.n
 def encode_pieces(pieces: list[Piece], tokenizer: Tokenizer, workers: int | None) -> Iterator[Encoded]:
     """Results in the order of the pieces."""
     workers = min(workers or usable_cores(), len(pieces))
-    if workers <= 1:
+    if workers <= 1 or sum(span.stop - span.start for piece in pieces for span in piece.spans) < LEAST_PIECE_BYTES:
         yield from (encode_piece(piece, tokenizer) for piece in pieces)
         return
     # Not forked: this process may already have run the tokenizers' threads.

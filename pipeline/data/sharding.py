@@ -40,8 +40,12 @@ class Corpus(NamedTuple):
     def shard_folders(self) -> list[Path]:
         return self.train.shard_folders + self.val.shard_folders
 
+    def sides(self) -> list[tuple[Inputs, bool]]:
+        """Each side, and whether it is the validation text."""
+        return [(self.train, False), (self.val, True)]
+
     def labelled_files(self) -> list[tuple[InputFile, bool]]:
-        return [(file, False) for file in self.train.files] + [(file, True) for file in self.val.files]
+        return [(file, is_val) for inputs, is_val in self.sides() for file in inputs.files]
 
 
 def what_changed(shards: Shards, corpus: Corpus) -> str | None:
@@ -111,14 +115,14 @@ def write_shards(corpus: Corpus, tokenizer: Tokenizer, folder: Path, workers: in
 
     tokenizer.save(folder)
     zarr.create_group(folder)
-    groups = [(spans, is_val) for is_val, inputs in enumerate(corpus) for spans in group_spans(inputs.files)]
+    groups = [(spans, is_val) for inputs, is_val in corpus.sides() for spans in group_spans(inputs.files)]
     pieces = [Piece(folder / f"shard-{index:05d}", spans) for index, (spans, _) in enumerate(groups)]
     shards = linked_shards(corpus)
     checksums: Counter[str] = Counter()
     empty = 0
     with progress("shard") as show:
         for index, encoded in enumerate(encode_pieces(pieces, tokenizer, workers)):
-            piece, is_val = pieces[index], bool(groups[index][1])
+            piece, is_val = pieces[index], groups[index][1]
             zarr.create_group(piece.folder)
             for name, column in encoded.columns.items():
                 column.describe_to_zarr(piece.folder / name)
@@ -128,7 +132,7 @@ def write_shards(corpus: Corpus, tokenizer: Tokenizer, folder: Path, workers: in
             empty += encoded.empty_documents
             show((index + 1) / len(pieces), f"{amount(sum(shard.tokens for shard in shards))} tokens")
     shards.sort(key=lambda shard: shard.is_val)
-    for is_val, inputs in enumerate(corpus):
+    for inputs, is_val in corpus.sides():
         if inputs.files and not any(shard.tokens for shard in shards if shard.is_val == is_val):
             raise UserError(f"{inputs.files[0].path} holds no text: it is empty. Name an input with text in it.")
 
@@ -157,8 +161,8 @@ def write_shards(corpus: Corpus, tokenizer: Tokenizer, folder: Path, workers: in
 def linked_shards(corpus: Corpus) -> list[Shard]:
     """The shards of folders among the inputs. They are read where they stand, not copied."""
     return [
-        replace(shard, path=str(folder / shard.path), is_val=shard.is_val or bool(is_val))
-        for is_val, inputs in enumerate(corpus)
+        replace(shard, path=str(folder / shard.path), is_val=shard.is_val or is_val)
+        for inputs, is_val in corpus.sides()
         for folder in inputs.shard_folders
         for shard in Shards(folder).manifest.shards
     ]

@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tokenizers
@@ -34,7 +34,7 @@ class Tokenizer:
         self.end_of_text = end_of_text
         self.reference = tokenizers.Tokenizer.from_str(definition)
         self.reference.encode_special_tokens = True
-        self.end_id: int = self.reference.token_to_id(end_of_text)
+        self.end_id = cast(int, self.reference.token_to_id(end_of_text))
 
     @classmethod
     def from_folder(cls, folder: Path) -> "Tokenizer":

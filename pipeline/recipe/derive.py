@@ -15,8 +15,10 @@ MUON_RATES = (0.02, 0.1, 0.008, 0.01)
 ADAMW_RATE = 0.004
 RATES_WIDTH = 128
 RATES_BATCH = 4096
-# Narrower models spend their time outside the matrix products, so bf16 gains them little on a CPU.
-LEAST_CPU_BF16_WIDTH = 192
+# A shorter run on a CPU has too little time to save, and keeps the exactness of fp32.
+CPU_BF16_PAYS_SECONDS = 45
+# Compiling takes a fixed time, and repays it in runs that are longer than this.
+COMPILE_PAYS_SECONDS = 150
 # Evaluation takes about this share of a run's work, and a token costs a third of a trained one.
 EVALUATION_SHARE = 0.05
 MOST_EVALUATIONS = 40
@@ -38,10 +40,13 @@ def derive(given: Recipe, train_tokens: int, heldout_tokens: int, vocab_size: in
         raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
     choose_rates(recipe, steps, epochs=steps * train.batch_tokens / train_tokens)
 
+    model = models.outline(recipe.model.config(vocab_size))
+    seconds = steps * train.batch_tokens * model.flops_per_token() / hardware.training_flops(train.ranks)
     if hardware.gpus:
         train.fill(precision="bf16" if hardware.has_bf16 else "fp16")
-    train.fill(precision="bf16" if hardware.has_bf16 and recipe.model.width >= LEAST_CPU_BF16_WIDTH else "fp32")
-    choose_layout(train, models.outline(recipe.model.config(vocab_size)), steps, hardware)
+    train.fill(precision="bf16" if hardware.has_bf16 and seconds > CPU_BF16_PAYS_SECONDS else "fp32")
+    train.fill(compile=hardware.can_compile and seconds > COMPILE_PAYS_SECONDS)
+    choose_layout(train, model, hardware)
     if train.compile and not hardware.can_compile:
         raise UserError("train.compile needs a C++ compiler and Python's headers. Install them, or leave it out.")
 

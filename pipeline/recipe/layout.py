@@ -12,9 +12,7 @@ TOTAL_SHARE = 0.8
 # The slice of logits, Muon's batch, and DeepSpeed's buckets.
 WORKING_BYTES = 4 << 30
 # Past these a forward pass is no faster per token.
-MICRO_BATCH_TOKENS = {"gpu": 65_536, "cpu": 2048}
-# Compiling takes a fixed time, and repays it in runs that are longer than this.
-COMPILE_PAYS_SECONDS = 120
+MICRO_BATCH_TOKENS = {"gpu": 65_536, "cpu": 4096}
 
 
 def state_bytes(parameters: int, ranks: int, zero: int, offload: bool) -> float:
@@ -32,9 +30,7 @@ def activation_bytes(model: Decoder, recompute: bool, compiled: bool) -> int:
     return 2 * config.context * config.width * config.layers + 2 * block if recompute else config.layers * block
 
 
-def choose_layout(train: Train, model: Decoder, steps: int, hardware: Hardware) -> None:
-    seconds = steps * train.batch_tokens * model.flops_per_token() / hardware.training_flops(train.ranks)
-    train.fill(compile=hardware.can_compile and seconds > COMPILE_PAYS_SECONDS)
+def choose_layout(train: Train, model: Decoder, hardware: Hardware) -> None:
     context = model.config.context
     most = MICRO_BATCH_TOKENS["gpu" if hardware.gpus else "cpu"] // context
     if hardware.gpus:

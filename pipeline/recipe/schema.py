@@ -136,7 +136,7 @@ class Recipe(Section):
 
     def flat(self) -> dict[str, Any]:
         """The values that are set, by dotted key."""
-        values = {}
+        values: dict[str, Any] = {}
         for name, value in self.model_dump(exclude_none=True).items():
             values |= {f"{name}.{inner}": value[inner] for inner in value} if isinstance(value, dict) else {name: value}
         return values
@@ -149,7 +149,7 @@ class Recipe(Section):
 
 def all_keys() -> dict[str, Any]:
     """Each dotted key, with its pydantic field."""
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, field in Recipe.model_fields.items():
         inner = getattr(field.annotation, "model_fields", None)
         keys |= {f"{name}.{each}": inner[each] for each in inner} if inner else {name: field}

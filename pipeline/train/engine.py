@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
 from functools import partial
@@ -35,8 +36,9 @@ def import_deepspeed(world: World) -> ModuleType:
     with redirect_stdout(sys.stderr):
         import deepspeed
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # On a CPU it would spend a minute compiling this op, which training never uses.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # We use none of its compiled ops. It would probe for all of them, and on a CPU spend a minute building one.
+    deepspeed.ops.__compatible_ops__ = {}
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # by its calls
     deepspeed.init_distributed(dist_init_required=False)
     return deepspeed
 
@@ -73,7 +75,7 @@ def speed_up(model: Decoder, train: Train) -> None:
             forward = torch.compile(forward, dynamic=False)
         if train.activation_checkpointing:
             forward = partial(checkpoint, forward, use_reentrant=False)
-        block.forward = forward  # type: ignore[method-assign]
+        block.forward = forward
     if train.compile:
         model.head.scorer = torch.compile(loss_and_gradient, dynamic=False)
 

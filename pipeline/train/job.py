@@ -15,6 +15,7 @@ from pipeline.data.shards import Shards
 from pipeline.errors import Failure, UserError
 from pipeline.evaluate.heldout import HeldOut, Score
 from pipeline.files import claim
+from pipeline.hardware import keep_freed_memory
 from pipeline.prepare import Plan, announce, plan_run
 from pipeline.recipe.schema import Recipe
 from pipeline.train.batches import NextTokenBatches
@@ -53,6 +54,8 @@ def train(given: Recipe) -> None:
 def run_plan(plan: Plan, world: World) -> None:
     recipe, shards = plan.recipe, Shards(plan.shards)
     clock = stopwatch(plan.start.seconds)
+    if world.device.type == "cpu":
+        keep_freed_memory()
     if recipe.train.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)

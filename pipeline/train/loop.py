@@ -61,6 +61,8 @@ def train_steps(
         if position.finished or step % train.eval_every == 0:
             score = evaluate()
             position.val_loss, position.val_bpb = line["val_loss"], line["val_bpb"] = score.loss, score.bpb
+        if world.device.type == "cuda":
+            line["peak_memory"] = torch.cuda.max_memory_allocated()
         if metrics:
             metrics.record(line, progress)
         if skips >= MOST_SKIPS_IN_A_ROW:

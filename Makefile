@@ -1,0 +1,79 @@
+# Every target makes the environment that it needs. Stages take RECIPE=, and overrides as ARGS=.
+RECIPE ?= demo
+MODEL ?= $(RECIPE)
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+RUNTIME := $(VENV)/.runtime
+DEV := $(VENV)/.dev
+# Isolated builds: one of DeepSpeed that can see torch and a GPU asks for nvcc.
+INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
+export RECIPE MODEL PROMPT TEXT
+
+.PHONY: demo run tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
+
+demo: $(RUNTIME)
+	$(BIN)/fromzero run demo $(ARGS)
+
+run: export
+
+tokenizer shard train export: $(RUNTIME)
+	$(BIN)/fromzero run "$$RECIPE" $(ARGS) --until $@
+
+eval: $(RUNTIME)
+	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"}
+
+generate: $(RUNTIME)
+	$(BIN)/fromzero generate "$$MODEL" --prompt "$$PROMPT"
+
+install: $(RUNTIME)
+
+test: $(DEV)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not gpu"
+
+test-slow: $(DEV)
+	$(BIN)/pytest -m "slow or gpu"
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(DEV)
+	$(BIN)/python -m benchmarks.shard_speed
+	$(BIN)/python -m benchmarks.train_speed
+
+$(RUNTIME): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV). This takes a few minutes, once."
+	$(INSTALL) --editable .
+	touch $@
+
+$(DEV): $(RUNTIME)
+	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# gpu-check installs nothing from a network. It uses the tests' environment if there is one, and
+# otherwise the interpreter at hand, with whatever `make gpu-wheels` left in .wheels.
+GPU_PYTHON := $(if $(wildcard $(DEV)),$(BIN)/python,$(PYTHON))
+GPU_PATH := $(CURDIR)$(if $(wildcard $(DEV)),,:$(CURDIR)/.wheels/site)
+GPU_PYTHON_VERSION ?= 3.12
+
+gpu-check: $(if $(wildcard $(DEV)),,$(if $(wildcard .wheels/*.whl),.wheels/site))
+	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "This Python sees no GPU.")'
+	export PYTHONPATH="$(GPU_PATH)"; $(GPU_PYTHON) -m pytest -m gpu tests/test_gpu.py; tests=$$?; \
+	$(GPU_PYTHON) -m benchmarks.gpu_speed && exit $$tests
+
+.wheels/site:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --target $@ .wheels/*.whl
+
+# What a machine that has only torch and transformers lacks.
+gpu-wheels: $(RUNTIME)
+	rm -rf .wheels
+	$(BIN)/python -m pip wheel --quiet --use-pep517 --no-deps --constraint constraints.txt --wheel-dir .wheels deepspeed
+	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
+	  --constraint constraints.txt --dest .wheels \
+	  click einops fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest xxhash zarr
+	rm .wheels/numpy-*

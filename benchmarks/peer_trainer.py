@@ -1,0 +1,53 @@
+"""Repeats one of our runs with transformers' Llama and `Trainer`, and prints when each step ended."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
+
+from pipeline.data.shards import Shards
+from pipeline.formats.huggingface import their_config
+from pipeline.train.checkpoint import result_of
+
+
+class Stopwatch(TrainerCallback):
+    def __init__(self) -> None:
+        self.step_ends: list[float] = []
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.step_ends.append(time.perf_counter())
+
+
+def main(run: Path) -> None:
+    checkpoint = result_of(run)
+    train, config = checkpoint.recipe.train, checkpoint.state.model
+    ids = Shards(Path(checkpoint.recipe.data.train[0])).read_training(0, train.steps * train.batch_tokens)
+    rows = torch.from_numpy(ids.astype("int64")).view(-1, config.context)
+    arguments = TrainingArguments(
+        run / "peer",
+        max_steps=train.steps,
+        per_device_train_batch_size=train.micro_batch,
+        gradient_accumulation_steps=train.batch_tokens // config.context // train.micro_batch,
+        learning_rate=1e-3,
+        optim="adamw_torch_fused",
+        bf16=train.precision == "bf16",
+        use_cpu=not torch.cuda.is_available(),
+        torch_compile=train.compile,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    model = LlamaForCausalLM(LlamaConfig(**their_config(config, torch.float32), use_cache=False))
+    stopwatch = Stopwatch()
+    samples = [{"input_ids": row, "labels": row} for row in rows]
+    Trainer(model, arguments, train_dataset=samples, callbacks=[stopwatch]).train()
+    print(json.dumps(stopwatch.step_ends))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

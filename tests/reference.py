@@ -1,0 +1,79 @@
+"""Training in plain PyTorch, on whole tensors and whole batches, with none of the product's engine or loss."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import models
+from models.layers.initial import draw
+from pipeline.train.order import window_starts
+
+
+def initial_model(config, seed):
+    model = models.build(config)
+    for name, parameter in model.named_parameters():
+        parameter.data = draw(model.initial(name), seed, name, 0, parameter.numel()).view_as(parameter)
+    return model
+
+
+class Muon(torch.optim.Optimizer):
+    """torch.optim.Muon's algorithm, but in fp32."""
+
+    def __init__(self, parameters, lr, weight_decay):
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        for matrix in group["params"]:
+            momentum = 0.95 * self.state[matrix].get("momentum", 0) + 0.05 * matrix.grad
+            self.state[matrix]["momentum"] = momentum
+            x = 0.95 * momentum + 0.05 * matrix.grad
+            x = x / (x.norm() + 1e-7)
+            for _ in range(5):
+                gram = x @ x.T
+                x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+            scale = max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
+            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(group["lr"] * scale * x)
+
+
+def optimizers_for(model, train):
+    named = dict(model.named_parameters())
+    vectors = [p for p in named.values() if p.ndim == 1]
+    matrices = [p for name, p in named.items() if p.ndim == 2 and name.startswith("blocks.")]
+    tables = [named[name] for name in ("embedding.weight", "positions.weight") if name in named]
+    tables, heads = ([], tables) if model.config.tie_embeddings else (tables, [named["head.weight"]])
+    groups = [
+        {"params": vectors, "lr": train.vector_lr, "weight_decay": 0},
+        {"params": tables, "lr": train.embedding_lr, "weight_decay": 0},
+        {"params": heads, "lr": train.head_lr, "weight_decay": train.weight_decay},
+    ]
+    if train.optimizer == "muon":
+        return [torch.optim.AdamW(groups, betas=(0.9, 0.95)), Muon(matrices, train.lr, train.weight_decay)]
+    groups.append({"params": matrices, "lr": train.lr, "weight_decay": train.weight_decay})
+    return [torch.optim.AdamW(groups, betas=(0.9, 0.95))]
+
+
+def train_plainly(recipe, shards):
+    """The final weights, and each step's loss, gradient norm and rate."""
+    train, context = recipe.train, recipe.model.context
+    model = initial_model(recipe.model.config(shards.manifest.vocab_size), recipe.seed)
+    optimizers = optimizers_for(model, train)
+
+    def share_of_peak(done):
+        return min(1, (done + 1) / train.warmup, (train.steps - done) / (train.decay * train.steps))
+
+    schedulers = [torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak) for optimizer in optimizers]
+    text = np.tile(shards.read_training(0, shards.train_tokens).astype(np.int64), 2)
+    log = []
+    for samples in np.arange(train.steps * train.batch_tokens // context).reshape(train.steps, -1):
+        starts = window_starts(samples, shards.train_tokens, context, recipe.seed)
+        batch = torch.from_numpy(text[starts[:, None] + np.arange(context + 1)])
+        loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+        model.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), train.clip or torch.inf)
+        log.append({"loss": loss.item(), "grad_norm": norm.item(), "lr": optimizers[-1].param_groups[-1]["lr"]})
+        for each in optimizers + schedulers:
+            each.step()
+    return {name: parameter.detach() for name, parameter in model.named_parameters()}, log

@@ -1,0 +1,218 @@
+"""Reading recipes, and what is derived from them."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, refusal, report, snapshot, write_jsonl
+
+import models
+from pipeline.errors import UserError
+from pipeline.hardware import Hardware
+from pipeline.recipe.derive import derive
+from pipeline.recipe.load import load_recipe
+from pipeline.recipe.schema import all_keys
+from pipeline.recipe.sizing import vocab_size_for
+from pipeline.train.schedule import Schedule
+
+LAPTOP = Hardware("CPU", gpus=0, cores=4, gpu_memory=0, has_bf16=False, can_compile=True)
+H100 = Hardware("NVIDIA H100 80GB HBM3", gpus=1, cores=16, gpu_memory=80 << 30, has_bf16=True, can_compile=True)
+T4 = Hardware("Tesla T4", gpus=1, cores=2, gpu_memory=15 << 30, has_bf16=False, can_compile=True)
+
+
+def load(*arguments):
+    return load_recipe([str(argument) for argument in arguments], complete=False)
+
+
+def derived(tokens, hardware, *arguments):
+    recipe = load(*arguments)
+    vocab_size = recipe.tokenizer.vocab_size or vocab_size_for(recipe, 4 * tokens, hardware)
+    recipe = derive(recipe, tokens, min(tokens // 20, 500_000), vocab_size, hardware)
+    return recipe, models.outline(recipe.model.config(vocab_size)).parameter_count()
+
+
+def test_all_mistakes_are_reported_together_with_their_lines(tmp_path):
+    (tmp_path / "r.yaml").write_text(
+        "seed: 1\nmodel:\n  widht: 64\n  width: 100\n  heads: 6\ntrain:\n  zero: 4\n  steps: 5\n  tokens: 9\nseed: 2\n"
+    )
+    message = refusal("run", tmp_path / "r.yaml", "lr=0.1")
+    for expected in (
+        "line 3: model.widht is not a key. Did you mean model.width?",
+        "line 5: model.heads: 6 does not divide model.width (100). Use one of 1, 2, 4, 5,",
+        "line 7: train.zero cannot be '4'",
+        "train.tokens and train.steps are alternatives",
+        "line 10: seed is given twice",
+        "command line: lr is not a key. Did you mean train.lr?",
+        "out is missing",
+        "data.train is missing",
+    ):
+        assert expected in message
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (["train.step=5"], "Did you mean train.steps?"),
+        (["data.train=absent.txt"], "No file or folder matches 'absent.txt'"),
+        (["data.train=*.absent"], "No file or folder matches"),
+        (["data.train=empty.txt"], "empty.txt is empty"),
+        (["data.train=[good.jsonl, hollow]"], "hollow is empty"),
+        (["data.train=blank.jsonl"], "blank.jsonl holds no text"),
+        (["data.val=blank.jsonl"], "blank.jsonl holds no text"),
+        (["data.val=good.jsonl"], "validation text is all of the training text"),
+        (["data.train=hello.txt"], "too small to train on"),
+        (["data.train=table.csv"], "cannot be read"),
+        (["model.context=100000"], "lower model.context"),
+        (["model.width=100", "model.heads=3"], "does not divide model.width"),
+        (["model.width=33"], "even width per head"),
+        (["model.context=64", "train.batch_tokens=100"], "Use 128"),
+        (["out=theirs"], "already holds files"),
+        (["out=hello.txt"], "is a file"),
+        (["out=hello.txt/below"], "Not a directory"),
+    ],
+)
+@pytest.mark.parametrize("command", ["run", "train"])
+def test_a_mistake_exits_2_and_loses_nothing(command, mistake, cause, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("hollow", "theirs"):
+        (tmp_path / folder).mkdir()
+    files = {"empty.txt": "", "hello.txt": "Hello, world.", "theirs/recipe.yaml": "mine", "table.csv": "text\na"}
+    for name, text in (files | {"good.jsonl": corpus.read_text()}).items():
+        (tmp_path / name).write_text(text)
+    write_jsonl(tmp_path / "blank.jsonl", ["", None])
+    before = snapshot(tmp_path)
+    assert cause in refusal(command, "data.train=good.jsonl", "out=run", *mistake)
+    assert {path: data for path, data in snapshot(tmp_path).items() if tmp_path / "run" not in path.parents} == before
+
+
+def test_values_mean_what_a_person_means(tmp_path):
+    text = "out: 010\r\ndata:\r\n  train: no\r\n  val:\r\ntokenizer:\r\ntrain:\r\n  tokens: 2.5e9\r\n  lr: 3e-4\r\n  batch_tokens: 524_288\r\n"
+    (tmp_path / "r.yaml").write_bytes(text.encode("utf-8-sig"))
+    recipe = load(tmp_path / "r.yaml")
+    assert (recipe.out, recipe.data.train, recipe.data.val) == ("010", ["no"], [])
+    assert (recipe.train.tokens, recipe.train.lr, recipe.train.batch_tokens) == (2_500_000_000, 3e-4, 524_288)
+    assert load("data.train=*/a #1: b.txt").data.train == ["*/a #1: b.txt"]
+    assert load("data.train=[a.txt, b c.txt]").data.train == ["a.txt", "b c.txt"]
+
+
+def test_an_override_replaces_its_alternative():
+    recipe = load("demo", "train.steps=5", "tokenizer.name=gpt2", "model.width=null")
+    assert (recipe.train.steps, recipe.train.tokens) == (5, None)
+    assert (recipe.tokenizer.name, recipe.tokenizer.vocab_size, recipe.model.width) == ("gpt2", None, None)
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "out",
+                "train",
+                "data",
+                "steps",
+                ": ",
+                "\n",
+                "  ",
+                "- ",
+                "[",
+                "]",
+                "{",
+                "}",
+                "&a ",
+                "*a",
+                "5",
+                "'",
+                "\t",
+                "? ",
+            ]
+        ),
+        max_size=14,
+    )
+)
+def test_any_recipe_is_read_or_refused(tmp_path_factory, parts):
+    path = tmp_path_factory.getbasetemp() / "any.yaml"
+    path.write_text("".join(parts))
+    try:
+        assert load(path).seed == 0
+    except UserError as error:
+        assert "any.yaml" in str(error)
+
+
+@pytest.mark.parametrize(("name", "size"), [("llama-150m", 150e6), ("llama-1b", 1e9), ("llama-8b", 8e9)])
+def test_the_shipped_llamas_have_their_sizes(name, size):
+    described = report("inspect", name)
+    assert (described["family"], described["parameters"]) == ("llama", pytest.approx(size, rel=0.1))
+
+
+def test_a_small_corpus_is_regularised_and_its_repeats_capped():
+    for hardware in (LAPTOP, H100):
+        recipe, parameters = derived(300_000, hardware)
+        assert 4 < recipe.train.steps * recipe.train.batch_tokens / 300_000 < 1.01 * recipe.train.max_epochs
+        assert recipe.model.dropout > 0
+        assert parameters < 3e6
+    assert derived(10**10, LAPTOP)[0].model.dropout == 0
+
+
+def test_the_model_grows_with_the_text_the_hardware_and_the_time():
+    cases = [
+        (10**6, LAPTOP),
+        (10**11, LAPTOP),
+        (10**11, LAPTOP, "train.minutes=3000"),
+        (10**11, H100),
+        (10**11, replace(H100, gpus=64)),
+    ]
+    sizes = [derived(*case)[1] for case in cases]
+    assert sizes == sorted(set(sizes))
+
+
+def test_precision_compiling_and_layout_suit_the_machine():
+    assert [derived(10**10, machine)[0].train.precision for machine in (LAPTOP, H100, T4)] == ["fp32", "bf16", "fp16"]
+    assert derived(10**10, LAPTOP)[0].train.compile
+    assert not derived(10**10, LAPTOP, "train.steps=20")[0].train.compile
+    assert not derived(10**10, replace(LAPTOP, can_compile=False))[0].train.compile
+    assert derived(10**12, H100, "llama-1b")[0].train.zero == 1
+    assert derived(10**12, replace(H100, gpus=8), "llama-8b")[0].train.zero > 1
+    assert derived(10**12, H100, "llama-8b")[0].train.offload
+
+
+@given(
+    st.integers(300, 10**12),
+    st.sampled_from([LAPTOP, H100, T4]),
+    st.sampled_from(
+        [
+            "seed=1",
+            "train.steps=30",
+            "train.epochs=2",
+            "train.minutes=5",
+            "model.heads=3",
+            "model.kv_heads=3",
+            "model.family=gpt",
+            "train.batch_tokens=1000",
+        ]
+    ),
+)
+def test_a_derived_recipe_derives_nothing_more_on_another_machine(tmp_path_factory, tokens, hardware, setting):
+    recipe, _ = derived(tokens, hardware, "tokenizer.vocab_size=4096", setting)
+    path = tmp_path_factory.getbasetemp() / "derived.yaml"
+    path.write_text(recipe.to_yaml())
+    assert derived(tokens, LAPTOP, path)[0].flat() == recipe.flat()
+
+
+def test_the_rate_warms_up_holds_and_decays():
+    for warmup, decay in ((2, 0.4), (0.2, 4)):
+        schedule = Schedule(load("train.steps=10", f"train.warmup={warmup}", f"train.decay={decay}").train, 1)
+        assert [schedule.rate(done, 0) for done in range(10)] == pytest.approx([0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25])
+
+
+def test_a_budget_in_minutes_ends_by_the_clock_or_at_the_cap_on_repeats():
+    train = load(
+        "train.minutes=1", "train.max_epochs=2", "train.batch_tokens=10", "train.warmup=0", "train.decay=0.5"
+    ).train
+    schedule = Schedule(train, corpus_tokens=1000)
+    assert [schedule.rate(5, seconds) for seconds in (0, 30, 45)] == [1, 1, 0.5]
+    assert schedule.progress(5, 60) == schedule.progress(200, 1) == 1
+
+
+def test_the_manual_lists_every_key():
+    manual = (ROOT / "docs" / "recipes.md").read_text()
+    assert [name for name, field in all_keys().items() if f"| `{name}` | {field.description}" not in manual] == []

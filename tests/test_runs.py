@@ -1,0 +1,248 @@
+"""Whole runs through the command line."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import (
+    BIN,
+    TINY,
+    assert_same_run,
+    documents,
+    fromzero,
+    invoke,
+    largest_difference,
+    metrics,
+    refusal,
+    report,
+    settings,
+    snapshot,
+    spawn,
+    train_all,
+    weights,
+    write_jsonl,
+)
+
+from pipeline.files import claim
+from pipeline.train.checkpoint import checkpoint_folders, newest
+
+pytestmark = pytest.mark.xdist_group("runs")
+
+
+@pytest.fixture(scope="module")
+def finished(corpus, tmp_path_factory):
+    """A recipe file, and the run that `run` made of it with no compiler in reach."""
+    folder = tmp_path_factory.mktemp("finished")
+    shutil.copy(corpus, folder / "corpus.jsonl")
+    lines = settings(TINY, {"data.train": folder / "corpus.jsonl", "out": folder / "run", "train.compile": "null"})
+    (folder / "recipe.yaml").write_text("".join(line.replace("=", ": ", 1) + "\n" for line in lines))
+    environment = os.environ | {"PATH": str(BIN), "CXX": "absent", "CC": "absent"}
+    result = fromzero("run", folder / "recipe.yaml", "sample=Ada", "--json", env=environment)
+    return folder, result
+
+
+def test_run_goes_from_text_to_an_export_and_reports_it(finished):
+    folder, result = finished
+    reported, log = json.loads(result.stdout), metrics(folder / "run")
+    assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= set(
+        os.listdir(folder / "run")
+    )
+    assert [line["step"] for line in log] == list(range(1, 21))
+    assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds"} for line in log)
+    assert (reported["val_loss"], reported["val_bpb"]) == (log[-1]["val_loss"], log[-1]["val_bpb"])
+    assert reported["sample"].startswith("Ada")
+    for printed in ("vocab_size=", "family=qwen3", " lr=", "held-out loss"):
+        assert printed in result.stderr
+    assert "\x1b" not in result.stderr and "Warning" not in result.stderr
+
+
+def test_a_finished_run_is_left_as_it_is(finished):
+    folder, _ = finished
+    os.utime(folder / "corpus.jsonl", (1, 1))
+    stamps = {path: path.stat().st_mtime_ns for path in snapshot(folder)}
+    assert "is finished" in fromzero("run", folder / "recipe.yaml").stderr
+    assert {path: path.stat().st_mtime_ns for path in snapshot(folder)} == stamps
+
+
+def test_the_saved_recipe_repeats_the_run(finished, tmp_path):
+    folder, _ = finished
+    fromzero("train", folder / "run" / "recipe.yaml", f"out={tmp_path}")
+    assert_same_run(folder / "run", tmp_path)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
+def test_the_same_recipe_trains_under_each_launcher(finished, tmp_path, launcher):
+    folder, _ = finished
+    options = {
+        "torchrun": ["--standalone", "--nproc-per-node=2", "--no-python"],
+        "deepspeed": ["--num_accelerators=2", f"--master_port={free_port()}", "--no_python"],
+    }
+    spawn(BIN / launcher, *options[launcher], BIN / "fromzero", "train", folder / "recipe.yaml", f"out={tmp_path}")
+    assert newest(tmp_path).state.ranks == 2
+    assert largest_difference(weights(tmp_path), weights(folder / "run")) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("model.width=64", "model.width was 32, and is now 64"),
+        ("train.epochs=3", "train.steps was 20"),
+        ("seed=1", "seed was 0"),
+        ("tokenizer.vocab_size=280", "tokenizer.vocab_size is now 280"),
+    ],
+)
+def test_changed_settings_are_refused_once_there_is_a_checkpoint(finished, change, named):
+    folder, _ = finished
+    before = snapshot(folder)
+    assert named in refusal("run", folder / "recipe.yaml", change)
+    assert snapshot(folder) == before
+
+
+def test_changed_text_is_refused_by_name(finished, tmp_path):
+    folder, _ = finished
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    edited = tmp_path / "edited.jsonl"
+    edited.write_text((folder / "corpus.jsonl").read_text().replace("Ada", "Ida", 1))
+    assert "edited.jsonl" in refusal("run", folder / "recipe.yaml", f"out={run}", f"data.train={edited}")
+    assert "edited.jsonl is new" in refusal("run", folder / "recipe.yaml", f"out={run}", f"data.val={edited}")
+    shutil.rmtree(run / "shards")
+    assert "not the ones" in refusal("run", folder / "recipe.yaml", f"out={run}", f"data.train={edited}")
+
+
+def test_a_damaged_checkpoint_is_named(finished, tmp_path):
+    folder, _ = finished
+    checkpoint = shutil.copytree(newest(folder / "run").folder, tmp_path / "copy")
+    file = checkpoint / "rank-00000.safetensors"
+    file.write_bytes(file.read_bytes()[:-4000] + bytes(4000))
+    assert "checksum" in refusal("export", checkpoint, "--out", tmp_path / "export")
+
+
+def test_two_jobs_cannot_write_one_run(finished):
+    folder, _ = finished
+    with claim(folder / "run", "run"):
+        assert "Another job" in fromzero("train", folder / "recipe.yaml", exit_code=2).stderr
+
+
+def test_stages_are_redone_when_out_of_date(corpus, tmp_path):
+    recipe = f"data.train={corpus}", f"out={tmp_path}"
+    invoke("run", *recipe, "tokenizer.vocab_size=280", "--until", "tokenizer")
+    assert not (tmp_path / "shards").exists()
+    assert "Training a tokenizer" not in invoke("run", *recipe, "tokenizer.vocab_size=280", "--until", "shard").stderr
+    invoke("run", *recipe, "tokenizer.vocab_size=290", "--until", "shard")
+    assert report("inspect", tmp_path / "shards")["vocab_size"] == 290
+
+
+def test_two_ranks_stay_on_loopback_and_save_when_told_to_stop(finished, tmp_path):
+    folder, _ = finished
+    arguments = ["run", folder / "recipe.yaml", f"out={tmp_path}", "train.ranks=2", "train.steps=1000000"]
+    with subprocess.Popen([BIN / "fromzero", *arguments], stderr=subprocess.PIPE, text=True) as job:
+        try:
+            deadline = time.monotonic() + 200
+            while not ((tmp_path / "metrics.jsonl").exists() and (tmp_path / "metrics.jsonl").stat().st_size):
+                assert job.poll() is None and time.monotonic() < deadline
+                time.sleep(0.1)
+            processes = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+            addresses = {each.laddr.ip for process in processes for each in process.net_connections()}
+        finally:
+            job.send_signal(signal.SIGTERM)
+        printed = job.stderr.read()
+    assert addresses == {"127.0.0.1"}
+    assert job.returncode == 1 and "Traceback" not in printed
+    assert newest(tmp_path).position.step == metrics(tmp_path)[-1]["step"]
+
+
+def test_a_terminal_gets_a_live_bar(finished, tmp_path):
+    folder, _ = finished
+    command = [str(BIN / "fromzero"), "train", str(folder / "recipe.yaml"), f"out={tmp_path}"]
+    in_terminal = "import json, pty, sys; pty.spawn(json.loads(sys.argv[1]))"
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    shown = spawn(
+        sys.executable, "-c", in_terminal, json.dumps(command), env=environment, stdin=subprocess.DEVNULL
+    ).stdout
+    assert "\x1b[" in shown and "tokens/s" in shown and " left" in shown
+
+
+@pytest.fixture(scope="module")
+def small_runs(tmp_path_factory, shards_folder):
+    folder = tmp_path_factory.mktemp("small")
+    (folder / "page.txt").write_text("\n".join(documents(8)))
+    page = {"data.train": folder / "page.txt"}
+    jobs = {
+        "defaults": page,
+        "overfit": TINY
+        | page
+        | {"train.steps": 300, "train.eval_every": 10, "train.weight_decay": 0, "checkpoint.keep": 1},
+        "one-window": TINY | page | {"data.val": write_jsonl(folder / "val.jsonl", ["Ada"]), "train.zero": 3},
+        "kept": TINY
+        | {
+            "data.train": shards_folder,
+            "checkpoint.every_steps": 2,
+            "checkpoint.keep": 2,
+            "checkpoint.keep_every": 7,
+            "train.decay": 0.25,
+        },
+        "timed": TINY
+        | {"data.train": shards_folder, "train.steps": "null", "train.minutes": 0.05, "train.max_epochs": 1000},
+    }
+    train_all([settings(job, {"out": folder / name}) for name, job in jobs.items()], ranks=2)
+    return folder
+
+
+def test_one_page_trains_with_no_settings(small_runs):
+    log = metrics(small_runs / "defaults")
+    assert log[-1]["val_loss"] < log[0]["loss"] - 1
+
+
+def test_a_validation_set_smaller_than_the_ranks_is_scored(small_runs):
+    expected = report("eval", small_runs / "one-window", "--text", small_runs / "val.jsonl")
+    assert metrics(small_runs / "one-window")[-1]["val_loss"] == pytest.approx(expected["loss"], abs=1e-5)
+
+
+def test_a_run_that_overfits_exports_its_best_checkpoint(small_runs, tmp_path):
+    run = small_runs / "overfit"
+    losses = [line["val_loss"] for line in metrics(run) if "val_loss" in line]
+    assert min(losses) < losses[-1] - 0.1
+    invoke("export", run, "--out", tmp_path)
+    assert report("eval", tmp_path, "--text", run / "shards")["loss"] == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_the_newest_the_milestones_and_the_one_before_the_decay_are_kept(small_runs):
+    steps = [int(folder.name[5:]) for folder in checkpoint_folders(small_runs / "kept")]
+    assert steps == [7, 14, 15, 18, 20]
+
+
+def test_a_budget_in_minutes_ends_at_the_first_step_past_it(small_runs):
+    log = metrics(small_runs / "timed")
+    assert all(line["seconds"] < 3 for line in log[:-1]) and log[-1]["seconds"] >= 3
+    assert "val_loss" in log[-1]
+
+
+def test_steps_after_the_checkpoint_are_done_again_on_other_ranks_and_logged_once(small_runs, tmp_path):
+    run = shutil.copytree(small_runs / "kept", tmp_path / "run")
+    for folder in checkpoint_folders(run)[1:]:
+        shutil.rmtree(folder)
+    fromzero("train", run / "recipe.yaml", f"out={run}")
+    assert [line["step"] for line in metrics(run)] == list(range(1, 21))
+    assert largest_difference(weights(run), weights(small_runs / "kept")) < 1e-4
+
+
+def test_a_diverging_run_stops_and_saves_nothing_broken(finished, tmp_path):
+    folder, _ = finished
+    result = fromzero(
+        "train", folder / "recipe.yaml", f"out={tmp_path}", "train.lr=1e30", "train.steps=99", exit_code=1
+    )
+    assert "not finite" in result.stderr and "Traceback" not in result.stderr
+    assert metrics(tmp_path)[-1]["skipped"]
+    assert not checkpoint_folders(tmp_path)

@@ -1,0 +1,144 @@
+import json
+
+import pytest
+import tiktoken
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+from support import AWKWARD_TEXTS, documents, hub_file, invoke, refusal, report, shared_file, write_jsonl
+from tiktoken_ext import openai_public
+
+from pipeline.data import bpe
+from pipeline.data.inputs import find_inputs
+from pipeline.data.shards import Shards
+from pipeline.data.tokenizer_sources import from_tiktoken, load_tokenizer, spell
+
+any_text = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD_TEXTS), max_size=4).map("".join)
+
+
+def reference_ids(path, texts):
+    reference = tokenizers.Tokenizer.from_file(str(path))
+    reference.encode_special_tokens = True
+    return [reference.encode(text, add_special_tokens=False).ids for text in texts]
+
+
+@given(text=any_text)
+def test_any_text_round_trips_with_the_references_ids_and_no_control_id(tokenizer, tokenizer_folder, text):
+    ids = tokenizer.encode(text)
+    assert tokenizer.fast is not None
+    assert tokenizer.decode(ids) == text
+    assert [ids] == reference_ids(tokenizer_folder / "tokenizer.json", [text])
+    assert tokenizer.end_id not in ids
+
+
+def test_every_character_splits_as_in_the_reference(tmp_path):
+    """Two regular-expression engines must agree on what is a letter, a mark, a number and a space."""
+    characters = [chr(code) for code in range(0x32000) if not 0xD800 <= code < 0xE000]
+    # With a merge from `a`, `!` and a space to every byte, any difference in the split shows in the ids.
+    alphabet = [spell(bytes([byte])) for byte in range(256)]
+    merges = [(spell(first), second) for first in (b"a", b"!", b" ") for second in alphabet]
+    vocabulary = {token: index for index, token in enumerate(alphabet + ["".join(pair) for pair in merges])}
+    bpe.byte_level(tokenizers.models.BPE(vocabulary, merges), bpe.SPLIT_PATTERN).save(str(tmp_path / "tokenizer.json"))
+    texts = [
+        "".join(f"a{each}\n!{each}\n {each}\n" for each in characters[at : at + 64])
+        for at in range(0, len(characters), 64)
+    ]
+    tokenizer = load_tokenizer(tmp_path)
+    expected = reference_ids(tmp_path / "tokenizer.json", texts)
+    assert [text[1] for text, ids in zip(texts, expected, strict=True) if tokenizer.encode(text) != ids] == []
+
+
+def test_indic_marks_stay_with_their_letters(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [f"తెలుగు భాష {number}" for number in range(100)])
+    invoke("tokenizer", tmp_path / "a.jsonl", "--out", tmp_path / "out", "--vocab-size", 400)
+    assert len(load_tokenizer(tmp_path / "out").encode("తెలుగు భాష")) == 2
+
+
+def test_telugu_poems_round_trip(tmp_path):
+    poems = shared_file("telugu/poems.jsonl")
+    invoke("tokenizer", poems, "--out", tmp_path / "tokenizer", "--vocab-size", 2000)
+    invoke("shard", poems, "--tokenizer", tmp_path / "tokenizer", "--out", tmp_path / "shards")
+    shards = Shards(tmp_path / "shards")
+    texts = [json.loads(line)["text"] for line in poems.read_bytes().splitlines()]
+    assert [shards.tokenizer.decode(ids.tolist()) for ids in shards.documents()] == texts
+
+
+def test_the_vocabulary_has_the_size_asked_for_and_repeats(corpus, tokenizer, tmp_path):
+    assert report("tokenizer", corpus, "--out", tmp_path, "--vocab-size", 301)["vocab_size"] == 301
+    assert load_tokenizer(tmp_path).definition == tokenizer.definition
+
+
+def test_inspect_gives_bytes_per_token(tokenizer_folder, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", AWKWARD_TEXTS)
+    tokens = sum(map(len, reference_ids(tokenizer_folder / "tokenizer.json", AWKWARD_TEXTS)))
+    expected = len("".join(AWKWARD_TEXTS).encode()) / tokens
+    assert report("inspect", tokenizer_folder, "--text", path)["bytes_per_token"] == pytest.approx(expected)
+
+
+def test_the_sample_is_bounded_and_drawn_from_every_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(bpe, "SAMPLE_BYTES", 20_000)
+    monkeypatch.setattr(bpe, "WINDOW_BYTES", 1000)
+    for name in "abc":
+        write_jsonl(tmp_path / f"{name}.jsonl", [f"{name} {text}" for text in documents(500)])
+    sample = bpe.training_sample(find_inputs([str(tmp_path)]).files, [])
+    assert 12_000 < sum(map(len, sample)) < 24_000
+    assert {block[:1] for block in sample} == {b"a", b"b", b"c"}
+
+
+def test_the_tokenizer_never_sees_held_out_text(corpus, shards_folder):
+    shards = Shards(shards_folder)
+    held_out = {shards.tokenizer.decode(ids.tolist()).encode() for ids in shards.heldout_documents()}
+    sample = set(bpe.training_sample(find_inputs([str(corpus)]).files, []))
+    assert held_out and not held_out & sample
+    assert len(held_out | sample) == 300
+
+
+@pytest.mark.parametrize(
+    ("repository", "end_of_text"),
+    [
+        ("openai-community/gpt2", "<|endoftext|>"),
+        ("HuggingFaceTB/SmolLM2-135M", "<|endoftext|>"),
+        ("google-bert/bert-base-uncased", "[SEP]"),
+        ("FacebookAI/xlm-roberta-base", "</s>"),
+    ],
+)
+def test_hub_tokenizers_give_their_own_ids_and_no_control_id(repository, end_of_text):
+    path = hub_file(repository)
+    tokenizer = load_tokenizer(repository)
+    assert tokenizer.end_of_text == end_of_text
+    plain = AWKWARD_TEXTS[:4]
+    assert [tokenizer.encode(text) for text in plain] == reference_ids(path, plain)
+    spelled = " and ".join(tokenizer.controls.values())
+    ids = tokenizer.encode(spelled)
+    assert tokenizer.controls.keys().isdisjoint(ids)
+    assert "".join(tokenizer.decode(ids).lower().split()) == "".join(spelled.lower().split())
+
+
+@pytest.mark.parametrize("name", ["cl100k_base", "o200k_base", "p50k_base"])
+def test_a_tiktoken_encoding_keeps_its_ids(name, monkeypatch):
+    """tiktoken's own patterns and special tokens, around GPT-2's ranks."""
+    byte_of = {spell(bytes([byte])): byte for byte in range(256)}
+    vocabulary = json.loads(hub_file("openai-community/gpt2").read_text())["model"]["vocab"]
+    ranks = {bytes(map(byte_of.get, token)): rank for token, rank in vocabulary.items() if rank < 50_256}
+    monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda *_, **__: ranks)
+    encoding = tiktoken.Encoding(**getattr(openai_public, name)() | {"explicit_n_vocab": None})
+    tokenizer = from_tiktoken(encoding)
+    for text in [*AWKWARD_TEXTS, *documents(5), "1234567890 x  \n  \n y camelCaseWord  \n"]:
+        assert tokenizer.encode(text) == encoding.encode_ordinary(text)
+    assert (tokenizer.end_id, tokenizer.vocab_size) == (encoding.eot_token, encoding.n_vocab)
+
+
+def test_a_tokenizer_file_loses_its_truncation_and_gains_an_end_token(tmp_path):
+    reference = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "b": 1}, []))
+    reference.enable_truncation(3)
+    reference.enable_padding(length=9)
+    reference.save(str(tmp_path / "mine.json"))
+    tokenizer = load_tokenizer(tmp_path / "mine.json")
+    assert (tokenizer.encode("abbab"), tokenizer.end_id) == ([0, 1, 1, 0, 1], 2)
+
+
+def test_a_missing_or_broken_tokenizer_is_named(corpus, tmp_path):
+    (tmp_path / "broken.json").write_text("{")
+    for name, cause in ((tmp_path, "no tokenizer.json"), (tmp_path / "broken.json", "is not a tokenizer.json")):
+        assert cause in refusal("shard", corpus, "--tokenizer", name, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
