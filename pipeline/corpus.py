@@ -77,7 +77,7 @@ def frozen_tokenizer(recipe: Recipe, checkpoint: Checkpoint) -> Tokenizer:
     if needs_check and load_tokenizer(str(settings.name)).digest != checkpoint.state.tokenizer:
         raise refusal(recipe, f"the tokenizer {settings.name} is not the one that it was trained with")
     recipe.tokenizer = saved
-    return Tokenizer.from_folder(checkpoint.folder)
+    return checkpoint.tokenizer
 
 
 def shards_folder(recipe: Recipe, corpus: Corpus) -> Path:

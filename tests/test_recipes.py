@@ -87,7 +87,8 @@ def test_a_mistake_exits_2_and_loses_nothing(command, mistake, cause, corpus, tm
 
 
 def test_values_mean_what_a_person_means(tmp_path):
-    text = "out: 010\r\ndata:\r\n  train: no\r\n  val:\r\ntokenizer:\r\ntrain:\r\n  tokens: 2.5e9\r\n  lr: 3e-4\r\n  batch_tokens: 524_288\r\n"
+    text = "out: 010\r\ndata:\r\n  train: no\r\n  val:\r\ntokenizer:\r\n"
+    text += "train:\r\n  tokens: 2.5e9\r\n  lr: 3e-4\r\n  batch_tokens: 524_288\r\n"
     (tmp_path / "r.yaml").write_bytes(text.encode("utf-8-sig"))
     recipe = load(tmp_path / "r.yaml")
     assert (recipe.out, recipe.data.train, recipe.data.val) == ("010", ["no"], [])

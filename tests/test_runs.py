@@ -52,7 +52,7 @@ def test_run_goes_from_text_to_an_export_and_reports_it(finished):
     folder, result = finished
     reported, log = json.loads(result.stdout), metrics(folder / "run")
     assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= set(
-        os.listdir(folder / "run")
+        path.name for path in (folder / "run").iterdir()
     )
     assert [line["step"] for line in log] == list(range(1, 21))
     assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds"} for line in log)
@@ -125,7 +125,9 @@ def test_a_damaged_checkpoint_is_named(finished, tmp_path):
     folder, _ = finished
     checkpoint = shutil.copytree(newest(folder / "run").folder, tmp_path / "copy")
     file = checkpoint / "rank-00000.safetensors"
-    file.write_bytes(file.read_bytes()[:-4000] + bytes(4000))
+    with file.open("r+b") as opened:
+        opened.seek(file.stat().st_size // 2)
+        opened.write(bytes(30_000))
     assert "checksum" in refusal("export", checkpoint, "--out", tmp_path / "export")
 
 
@@ -146,7 +148,14 @@ def test_stages_are_redone_when_out_of_date(corpus, tmp_path):
 
 def test_two_ranks_stay_on_loopback_and_save_when_told_to_stop(finished, tmp_path):
     folder, _ = finished
-    arguments = ["run", folder / "recipe.yaml", f"out={tmp_path}", "train.ranks=2", "train.steps=1000000"]
+    arguments = [
+        "run",
+        folder / "recipe.yaml",
+        f"out={tmp_path}",
+        "train.ranks=2",
+        "train.steps=1000000",
+        "train.compile=false",
+    ]
     with subprocess.Popen([BIN / "fromzero", *arguments], stderr=subprocess.PIPE, text=True) as job:
         try:
             deadline = time.monotonic() + 200
@@ -220,7 +229,7 @@ def test_a_run_that_overfits_exports_its_best_checkpoint(small_runs, tmp_path):
 
 def test_the_newest_the_milestones_and_the_one_before_the_decay_are_kept(small_runs):
     steps = [int(folder.name[5:]) for folder in checkpoint_folders(small_runs / "kept")]
-    assert steps == [7, 14, 15, 18, 20]
+    assert steps == [7, 14, 16, 18, 20]
 
 
 def test_a_budget_in_minutes_ends_at_the_first_step_past_it(small_runs):

@@ -40,6 +40,4 @@ class StoredModel:
 
 def from_checkpoint(checkpoint: Checkpoint) -> StoredModel:
     dtype = checkpoint.recipe.train.precision.replace("fp", "f")
-    return StoredModel(
-        checkpoint.state.model, Tokenizer.from_folder(checkpoint.folder), checkpoint.weight, dtype, checkpoint
-    )
+    return StoredModel(checkpoint.state.model, checkpoint.tokenizer, checkpoint.weight, dtype, checkpoint)

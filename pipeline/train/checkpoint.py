@@ -11,6 +11,8 @@ from safetensors import SafetensorError, safe_open
 from xxhash import xxh3_64_hexdigest
 
 from models.config import ModelConfig
+from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import UserError
 from pipeline.files import read_json
 from pipeline.recipe.load import RECIPE_FILE, load_recipe
@@ -83,6 +85,13 @@ class Checkpoint:
     @cached_property
     def recipe(self) -> Recipe:
         return load_recipe([str(self.folder / RECIPE_FILE)])
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = load_tokenizer(self.folder)
+        if tokenizer.digest != self.state.tokenizer:
+            raise self.damaged("its tokenizer is not the one that it was trained with")
+        return tokenizer
 
     @cached_property
     def slices(self) -> dict[str, list[tuple[int, int, int, str]]]:
