@@ -11,7 +11,7 @@ DEV := $(VENV)/.dev
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
+.PHONY: demo run clean-text tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -20,6 +20,10 @@ run: export
 
 tokenizer shard train export: $(RUNTIME)
 	$(BIN)/fromzero run "$$RECIPE" $(ARGS) --until $@
+
+# Not `clean`, which people type to delete build products.
+clean-text: $(RUNTIME)
+	$(BIN)/fromzero run "$$RECIPE" $(ARGS) --until clean
 
 eval: $(RUNTIME)
 	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"}
@@ -75,5 +79,5 @@ gpu-wheels: $(RUNTIME)
 	$(BIN)/python -m pip wheel --quiet --use-pep517 --no-deps --constraint constraints.txt --wheel-dir .wheels deepspeed
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 	  --constraint constraints.txt --dest .wheels \
-	  click einops fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest xxhash zarr
+	  click einops backports.zstd fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest rustbpe xxhash zarr
 	rm .wheels/numpy-*

@@ -26,7 +26,7 @@ class Stopwatch(TrainerCallback):
 def main(run: Path) -> None:
     checkpoint = result_of(run)
     train, config = checkpoint.recipe.train, checkpoint.state.model
-    ids = Shards(Path(checkpoint.recipe.data.train[0])).read_training(0, train.steps * train.batch_tokens)
+    ids = Shards(Path(checkpoint.recipe.data.train[0].path)).training[0].read(0, train.steps * train.batch_tokens)
     rows = torch.from_numpy(ids.astype("int64")).view(-1, config.context)
     arguments = TrainingArguments(
         run / "peer",

@@ -11,12 +11,14 @@ from pipeline.errors import UserError
 
 MARKER = ".fromzero"
 LOCK = ".fromzero.lock"
+# Where a stage keeps its finished pieces until they are all there.
+WORK = ".work"
 # What a folder can hold and still count as empty.
-LITTER = {".DS_Store", "Thumbs.db", "lost+found", MARKER, LOCK}
+LITTER = {".DS_Store", "Thumbs.db", "lost+found", MARKER, LOCK, WORK}
 
 
 def kind_of(folder: Path) -> str | None:
-    """What fromzero keeps in this folder (run, tokenizer, shards or export), if anything."""
+    """What fromzero keeps in this folder (run, clean, tokenizer, shards or export), if anything."""
     marker = folder / MARKER
     return (marker.read_text().strip() or None) if marker.is_file() else None
 
@@ -38,15 +40,16 @@ def require_free(folder: Path, kind: str) -> None:
 
 
 @contextmanager
-def claim(folder: Path, kind: str) -> Iterator[None]:
-    """Marks the folder as ours and keeps other jobs out of it. The lock ends with the process."""
+def claim(folder: Path, kind: str, alone: bool = True) -> Iterator[None]:
+    """Marks the folder as ours and, if `alone`, keeps other jobs out of it. The lock ends with the process."""
     from filelock import FileLock, Timeout
 
     require_free(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
-        lock.acquire(blocking=False)
+        if alone:
+            lock.acquire(blocking=False)
     except Timeout:
         raise UserError(f"Another job is writing {folder}. Wait for it, or name another `out`.") from None
     try:

@@ -7,14 +7,15 @@ from typing import Any
 
 import models
 from models.config import ModelConfig
-from pipeline.data.inputs import find_inputs
-from pipeline.data.reader import read_span, spans_of
-from pipeline.data.sharding import Corpus
+from pipeline.data.account import account, tell
+from pipeline.data.reading.inputs import CLEAN_MANIFEST, cleaned_files, find_inputs
+from pipeline.data.reading.model import Reading
+from pipeline.data.reading.reader import Reader, spans_of
 from pipeline.data.shards import MANIFEST, Shards
-from pipeline.data.tokenizer import Tokenizer
 from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data_stages import estimated_bytes, find_corpus
 from pipeline.errors import UserError
-from pipeline.files import kind_of
+from pipeline.files import kind_of, read_json
 from pipeline.recipe.load import is_recipe, load_recipe
 from pipeline.recipe.schema import Recipe
 from pipeline.train.checkpoint import STATE_FILE
@@ -23,12 +24,15 @@ from pipeline.train.checkpoint import STATE_FILE
 AMPLE_BYTES = 1 << 50
 
 
-def inspect(arguments: Sequence[str], texts: Sequence[str], verify: bool) -> dict[str, Any]:
+def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, verify: bool) -> dict[str, Any]:
     name, path = arguments[0], Path(arguments[0])
     if texts:
-        return describe_tokenizer(load_tokenizer(name), texts)
-    if is_recipe(name) or len(arguments) > 1 or ("=" in name and not path.exists()):
+        return describe_tokenizers(arguments, texts, reading)
+    if is_recipe(name) or ("=" in arguments[-1] and not Path(arguments[-1]).exists()):
         return describe_model(config_of(load_recipe(arguments, complete=False)))
+    if kind_of(path) == "clean":
+        cleaned_files(path)  # which refuses an unfinished folder
+        return read_json(path / CLEAN_MANIFEST)["account"]
     if kind_of(path) == "shards" or (path / MANIFEST).is_file():
         shards = Shards(path)
         shards.check(contents=verify)
@@ -40,7 +44,7 @@ def inspect(arguments: Sequence[str], texts: Sequence[str], verify: bool) -> dic
         position = stored.checkpoint.position if stored.checkpoint else None
         reached = position.model_dump(include={"step", "val_loss", "val_bpb"}, exclude_none=True) if position else {}
         return reached | describe_model(stored.config)
-    return describe_tokenizer(load_tokenizer(name), texts)
+    return describe_tokenizers(arguments, texts, reading)
 
 
 def dump(folder: Path) -> Iterator[dict[str, Any]]:
@@ -50,22 +54,26 @@ def dump(folder: Path) -> Iterator[dict[str, Any]]:
         yield {"text": shards.tokenizer.decode(ids), "ids": ids}
 
 
-def describe_tokenizer(tokenizer: Tokenizer, inputs: Sequence[str]) -> dict[str, Any]:
-    report: dict[str, Any] = {
-        "vocab_size": tokenizer.vocab_size,
-        "end_of_text": tokenizer.end_of_text,
-        "end_id": tokenizer.end_id,
-    }
-    if not inputs:
-        return report
-    text_bytes = tokens = 0
-    for span in spans_of(find_inputs(inputs).files):
-        texts = read_span(span).texts
-        text_bytes += sum(len(text.encode()) for text in texts)
-        tokens += len(tokenizer.encode_all(texts)[0])
-    if not tokens:
-        raise UserError(f"{', '.join(inputs)} holds no text. Name an input with text in it.")
-    return report | {"bytes": text_bytes, "tokens": tokens, "bytes_per_token": text_bytes / tokens}
+def describe_tokenizers(names: Sequence[str], inputs: Sequence[str], reading: Reading) -> dict[str, Any]:
+    tokenizers = [load_tokenizer(name) for name in names]
+    rows: list[dict[str, Any]] = [
+        {"name": name, "vocab_size": each.vocab_size, "end_of_text": each.end_of_text, "end_id": each.end_id}
+        for name, each in zip(names, tokenizers, strict=True)
+    ]
+    if inputs:
+        found = find_inputs(inputs, reading)
+        reader = Reader(list(spans_of(found.files)))
+        text_bytes, tokens = 0, [0] * len(names)
+        for passages in reader:
+            text_bytes += sum(map(len, passages.encoded))
+            for index, tokenizer in enumerate(tokenizers):
+                tokens[index] += len(tokenizer.encode_all(passages.texts)[0])
+        if not all(tokens):
+            raise UserError(f"{', '.join(inputs)} holds no text. Name an input with text in it.")
+        tell(account(reader.counts, found.left_out))
+        for row, count in zip(rows, tokens, strict=True):
+            row |= {"bytes": text_bytes, "tokens": count, "bytes_per_token": text_bytes / count}
+    return rows[0] if len(rows) == 1 else {"tokenizers": rows}
 
 
 def describe_model(config: ModelConfig) -> dict[str, Any]:
@@ -81,15 +89,16 @@ def config_of(recipe: Recipe) -> ModelConfig:
     """The model that a recipe describes. What it leaves out is estimated from the size of its inputs."""
     from pipeline import hardware
     from pipeline.recipe.derive import derive
-    from pipeline.recipe.sizing import BYTES_PER_TOKEN, vocab_size_for
+    from pipeline.recipe.sizing import BYTES_PER_TOKEN, Supply, vocab_size_for
 
     machine, settings = hardware.detect(), recipe.tokenizer
     vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
-    text_bytes = AMPLE_BYTES
+    source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())
     if recipe.data.train and not (vocab_size and recipe.model.width and recipe.model.context):
-        corpus = Corpus.find(recipe.data.train)
-        ready = [Shards(folder) for folder in corpus.shard_folders]
-        text_bytes = corpus.train.size + BYTES_PER_TOKEN * sum(shards.train_tokens for shards in ready)
-        vocab_size = ready[0].manifest.vocab_size if ready else vocab_size
-    vocab_size = vocab_size or vocab_size_for(recipe, text_bytes, machine)
-    return derive(recipe, text_bytes // BYTES_PER_TOKEN, 0, vocab_size, machine).model.config(vocab_size)
+        for index, inputs in enumerate(find_corpus(recipe).sources):
+            ready = [Shards(folder) for folder in inputs.shard_folders]
+            source_bytes[index] = estimated_bytes(inputs) + BYTES_PER_TOKEN * sum(each.train_tokens for each in ready)
+            vocab_size = ready[0].manifest.vocab_size if ready else vocab_size
+    vocab_size = vocab_size or vocab_size_for(recipe, sum(source_bytes), machine)
+    supply = Supply.of([size // BYTES_PER_TOKEN for size in source_bytes], recipe.data.shares(), heldout=0)
+    return derive(recipe, supply, vocab_size, machine).model.config(vocab_size)

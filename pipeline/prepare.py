@@ -3,21 +3,20 @@
 import textwrap
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 import models
 from pipeline import hardware
 from pipeline.console import amount, say
-from pipeline.corpus import ready_shards
-from pipeline.data.inputs import anchored
-from pipeline.data.sharding import Corpus
+from pipeline.data.reading.inputs import anchored
+from pipeline.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.errors import UserError
 from pipeline.files import write_text
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
 from pipeline.recipe.load import RECIPE_FILE
 from pipeline.recipe.schema import Recipe
+from pipeline.recipe.sizing import Supply
 from pipeline.train.checkpoint import Position, newest
 
 
@@ -26,7 +25,7 @@ class Plan(BaseModel):
 
     recipe: Recipe
     shards: Path
-    train_tokens: int
+    supply: Supply
     vocab_size: int
     checkpoint: Path | None = None
     start: Position
@@ -41,27 +40,27 @@ def plan_run(given: Recipe) -> Plan:
     """The caller has claimed the run's folder."""
     recipe = given.model_copy(deep=True)
     checkpoint = newest(Path(recipe.out))
-    shards = ready_shards(recipe, Corpus.find(recipe.data.train, recipe.data.val), checkpoint)
+    shards = ready_shards(recipe, cleaned(recipe, find_corpus(recipe), checkpoint), checkpoint)
     if checkpoint:
         recipe = inherit(recipe, checkpoint.recipe)
-    heldout_tokens = int(np.diff(shards.heldout).sum())
+    supply = Supply.of([text.tokens for text in shards.training], recipe.data.shares(), shards.heldout_tokens)
     machine = hardware.detect()
-    recipe = derive(recipe, shards.train_tokens, heldout_tokens, shards.manifest.vocab_size, machine)
+    recipe = derive(recipe, supply, shards.manifest.vocab_size, machine)
     if checkpoint:
         require_same_result(recipe, checkpoint.recipe)
     if recipe.train.precision == "bf16" and machine.gpus and not machine.has_bf16:
         raise UserError(f"The {machine.name} has no bf16. Leave train.precision out, or use a newer GPU.")
 
     # The saved recipe must work from any folder.
-    recipe.data.train, recipe.data.val = (
-        [anchored(name) for name in names] for names in (recipe.data.train, recipe.data.val)
-    )
+    for entry in recipe.data.train + recipe.data.val:
+        entry.path = anchored(entry.path)
+    recipe.clean.against = list(map(anchored, recipe.clean.against))
     if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
         recipe.tokenizer.name = anchored(recipe.tokenizer.name)
     return Plan(
         recipe=recipe,
         shards=shards.folder,
-        train_tokens=shards.train_tokens,
+        supply=supply,
         vocab_size=shards.manifest.vocab_size,
         checkpoint=checkpoint.folder if checkpoint else None,
         start=checkpoint.position if checkpoint else Position(),
@@ -80,7 +79,7 @@ def announce(plan: Plan) -> None:
     length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
     if train.steps:
         tokens = train.steps * train.batch_tokens
-        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {tokens / plan.train_tokens:.3g} epochs)"
+        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {tokens / sum(plan.supply.sources):.3g} epochs)"
     say(f"Training {amount(parameters)} parameters on {hardware.detect().name} for {length}.")
     sections = {"tokenizer": {"vocab_size": plan.vocab_size}} | recipe.model_dump(
         exclude_none=True, include={"model", "train", "checkpoint"}
@@ -88,5 +87,12 @@ def announce(plan: Plan) -> None:
     for section, values in sections.items():
         pairs = " ".join(f"{name}={str(value).lower()}" for name, value in values.items())
         say(textwrap.fill(pairs, 100, initial_indent=f"  {section:<12}", subsequent_indent=" " * 14))
+    if recipe.data.is_mixture:
+        most = train.steps * train.batch_tokens if train.steps else train.max_epochs * plan.supply.before_a_repeat
+        for name, share, size in zip(
+            recipe.data.source_names(), recipe.data.shares(), plan.supply.sources, strict=True
+        ):
+            epochs = f"{'' if train.steps else 'up to '}{float(most * share / size):.3g} epochs"
+            say(f"  source      {float(share):.1%} of the samples, {epochs} of {amount(size)} tokens: {name}")
     if plan.checkpoint:
         say(f"Resuming from {plan.checkpoint}.")

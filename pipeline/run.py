@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.console import say
-from pipeline.corpus import ready_shards, ready_tokenizer
-from pipeline.data.sharding import Corpus
+from pipeline.data.corpus import Corpus
+from pipeline.data_stages import cleaned, find_corpus, ready_shards, ready_tokenizer
 from pipeline.errors import UserError
 from pipeline.files import claim, require_free
 from pipeline.recipe.load import load_recipe
@@ -17,16 +17,19 @@ from pipeline.train import checkpoint
 def checked_inputs(recipe: Recipe) -> Corpus:
     """The mistakes that can be found before anything is written."""
     require_free(Path(recipe.out), "run")
-    return Corpus.find(recipe.data.train, recipe.data.val)
+    return find_corpus(recipe)
 
 
 def run(arguments: Sequence[str], until: str) -> dict[str, Any]:
     recipe = load_recipe(arguments)
     corpus = checked_inputs(recipe)
     out = Path(recipe.out)
-    if until in ("tokenizer", "shard"):
+    if until in ("clean", "tokenizer", "shard"):
         with claim(out, "run"):
-            (ready_tokenizer if until == "tokenizer" else ready_shards)(recipe, corpus, checkpoint.newest(out))
+            newest = checkpoint.newest(out)
+            corpus = cleaned(recipe, corpus, newest)
+            if until != "clean":
+                (ready_tokenizer if until == "tokenizer" else ready_shards)(recipe, corpus, newest)
         return {"out": str(out)}
     if until == "export":
         require_free(out / "export", "export")

@@ -2,6 +2,9 @@ import pytest
 from hypothesis import settings as property_settings
 from support import documents, invoke, write_jsonl
 
+from pipeline.data import pieces
+from pipeline.data.reading import reader, streams
+from pipeline.data.shards import Shards
 from pipeline.data.tokenizer_sources import load_tokenizer
 
 property_settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -31,3 +34,20 @@ def shards_folder(corpus, tokenizer_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shards")
     invoke("shard", corpus, "--tokenizer", tokenizer_folder, "--out", folder)
     return folder
+
+
+@pytest.fixture
+def shard(tokenizer_folder, tmp_path):
+    def make(*arguments, out="shards", tokenizer=tokenizer_folder):
+        invoke("shard", *arguments, "--tokenizer", tokenizer, "--out", tmp_path / out, "--workers", 1)
+        return Shards(tmp_path / out)
+
+    return make
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Only for commands that run in this process."""
+    monkeypatch.setattr(reader, "SPAN_BYTES", 20_000)
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(pieces, "LEAST_PIECE_BYTES", 40_000)

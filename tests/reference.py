@@ -49,9 +49,9 @@ def optimizers_for(model, train):
         {"params": heads, "lr": train.head_lr, "weight_decay": train.weight_decay},
     ]
     if train.optimizer == "muon":
-        return [torch.optim.AdamW(groups, betas=(0.9, 0.95)), Muon(matrices, train.lr, train.weight_decay)]
+        return [torch.optim.AdamW(groups, betas=(0.8, 0.95)), Muon(matrices, train.lr, train.weight_decay)]
     groups.append({"params": matrices, "lr": train.lr, "weight_decay": train.weight_decay})
-    return [torch.optim.AdamW(groups, betas=(0.9, 0.95))]
+    return [torch.optim.AdamW(groups, betas=(0.8, 0.95))]
 
 
 def train_plainly(recipe, shards):
@@ -64,7 +64,7 @@ def train_plainly(recipe, shards):
         return min(1, (done + 1) / train.warmup, (train.steps - done) / (train.decay * train.steps))
 
     schedulers = [torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak) for optimizer in optimizers]
-    text = np.tile(shards.read_training(0, shards.train_tokens).astype(np.int64), 2)
+    text = np.tile(shards.training[0].read(0, shards.train_tokens).astype(np.int64), 2)
     log = []
     for samples in np.arange(train.steps * train.batch_tokens // context).reshape(train.steps, -1):
         starts = window_starts(samples, shards.train_tokens, context, recipe.seed)

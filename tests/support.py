@@ -75,6 +75,10 @@ def write_jsonl(path, texts):
     return path
 
 
+def read_jsonl(*paths):
+    return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
+
+
 def settings(*layers):
     merged = {key: value for layer in layers for key, value in layer.items()}
     return [f"{key}={value}" for key, value in merged.items()]
@@ -89,6 +93,10 @@ def invoke(*arguments, exit_code=0):
 
 def report(*arguments):
     return json.loads(invoke(*arguments, "--json").stdout)
+
+
+def dumped(shards):
+    return [json.loads(line) for line in invoke("inspect", shards.folder, "--dump").stdout.splitlines()]
 
 
 def refusal(*arguments):
@@ -113,7 +121,7 @@ def train_all(jobs, ranks=1):
 
 
 def metrics(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return read_jsonl(run / "metrics.jsonl")
 
 
 def weights(run):

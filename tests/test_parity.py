@@ -65,7 +65,7 @@ def runs(request, shards_folder, tmp_path_factory):
 
 def expected_for(run):
     recipe = newest(run).recipe
-    return train_plainly(recipe, Shards(Path(recipe.data.train[0])))
+    return train_plainly(recipe, Shards(Path(recipe.data.train[0].path)))
 
 
 @pytest.mark.parametrize("name", [*EXACT, "moved"])

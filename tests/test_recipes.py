@@ -13,7 +13,7 @@ from pipeline.hardware import Hardware
 from pipeline.recipe.derive import derive
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import all_keys
-from pipeline.recipe.sizing import vocab_size_for
+from pipeline.recipe.sizing import Supply, vocab_size_for
 from pipeline.train.schedule import Schedule
 
 LAPTOP = Hardware("CPU", gpus=0, cores=4, gpu_memory=0, has_bf16=False, can_compile=True)
@@ -25,10 +25,14 @@ def load(*arguments):
     return load_recipe([str(argument) for argument in arguments], complete=False)
 
 
+def paths(recipe):
+    return [entry.path for entry in recipe.data.train]
+
+
 def derived(tokens, hardware, *arguments):
     recipe = load(*arguments)
     vocab_size = recipe.tokenizer.vocab_size or vocab_size_for(recipe, 4 * tokens, hardware)
-    recipe = derive(recipe, tokens, min(tokens // 20, 500_000), vocab_size, hardware)
+    recipe = derive(recipe, Supply([tokens], min(tokens // 20, 500_000), tokens), vocab_size, hardware)
     return recipe, models.outline(recipe.model.config(vocab_size)).parameter_count()
 
 
@@ -62,7 +66,9 @@ def test_all_mistakes_are_reported_together_with_their_lines(tmp_path):
         (["data.val=blank.jsonl"], "blank.jsonl holds no text"),
         (["data.val=good.jsonl"], "validation text is all of the training text"),
         (["data.train=hello.txt"], "too small to train on"),
-        (["data.train=table.csv"], "cannot be read"),
+        (["data.train=book.pdf"], "cannot be read"),
+        (["data.train=[{path: good.jsonl, wieght: 1}]"], "See its `wieght`"),
+        (["data.train=[{path: good.jsonl, weight: 1}, hello.txt]"], "on every entry"),
         (["model.context=100000"], "lower model.context"),
         (["model.width=100", "model.heads=3"], "does not divide model.width"),
         (["model.width=33"], "even width per head"),
@@ -77,7 +83,7 @@ def test_a_mistake_exits_2_and_loses_nothing(command, mistake, cause, corpus, tm
     monkeypatch.chdir(tmp_path)
     for folder in ("hollow", "theirs"):
         (tmp_path / folder).mkdir()
-    files = {"empty.txt": "", "hello.txt": "Hello, world.", "theirs/recipe.yaml": "mine", "table.csv": "text\na"}
+    files = {"empty.txt": "", "hello.txt": "Hello, world.", "theirs/recipe.yaml": "mine", "book.pdf": "%PDF"}
     for name, text in (files | {"good.jsonl": corpus.read_text()}).items():
         (tmp_path / name).write_text(text)
     write_jsonl(tmp_path / "blank.jsonl", ["", None])
@@ -91,10 +97,10 @@ def test_values_mean_what_a_person_means(tmp_path):
     text += "train:\r\n  tokens: 2.5e9\r\n  lr: 3e-4\r\n  batch_tokens: 524_288\r\n"
     (tmp_path / "r.yaml").write_bytes(text.encode("utf-8-sig"))
     recipe = load(tmp_path / "r.yaml")
-    assert (recipe.out, recipe.data.train, recipe.data.val) == ("010", ["no"], [])
+    assert (recipe.out, paths(recipe), recipe.data.val) == ("010", ["no"], [])
     assert (recipe.train.tokens, recipe.train.lr, recipe.train.batch_tokens) == (2_500_000_000, 3e-4, 524_288)
-    assert load("data.train=*/a #1: b.txt").data.train == ["*/a #1: b.txt"]
-    assert load("data.train=[a.txt, b c.txt]").data.train == ["a.txt", "b c.txt"]
+    assert paths(load("data.train=*/a #1: b.txt")) == ["*/a #1: b.txt"]
+    assert paths(load("data.train=[a.txt, b c.txt]")) == ["a.txt", "b c.txt"]
 
 
 def test_an_override_replaces_its_alternative():

@@ -52,7 +52,7 @@ def test_run_goes_from_text_to_an_export_and_reports_it(finished):
     folder, result = finished
     reported, log = json.loads(result.stdout), metrics(folder / "run")
     assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= set(
-        path.name for path in (folder / "run").iterdir()
+        os.listdir(folder / "run")
     )
     assert [line["step"] for line in log] == list(range(1, 21))
     assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds"} for line in log)

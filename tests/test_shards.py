@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 
@@ -9,6 +8,7 @@ import zarr
 from support import (
     AWKWARD_TEXTS,
     documents,
+    dumped,
     fromzero,
     hub_file,
     invoke,
@@ -19,35 +19,17 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.data import holdout, pieces, reader
+from pipeline.data import holdout
+from pipeline.data.corpus import VAL
 from pipeline.data.shards import Shards
 
 
-@pytest.fixture
-def shard(tokenizer_folder, tmp_path):
-    def make(*arguments, out="shards", tokenizer=tokenizer_folder):
-        invoke("shard", *arguments, "--tokenizer", tokenizer, "--out", tmp_path / out, "--workers", 1)
-        return Shards(tmp_path / out)
-
-    return make
-
-
-@pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(reader, "SPAN_BYTES", 20_000)
-    monkeypatch.setattr(pieces, "LEAST_PIECE_BYTES", 40_000)
-
-
-def dumped(shards):
-    return [json.loads(line) for line in invoke("inspect", shards.folder, "--dump").stdout.splitlines()]
-
-
 def training_text(shards):
-    return shards.tokenizer.decode(shards.read_training(0, shards.train_tokens).tolist())
+    return shards.tokenizer.decode(shards.training[0].read(0, shards.train_tokens).tolist())
 
 
-def heldout_texts(shards):
-    return [shards.tokenizer.decode(ids.tolist()) for ids in shards.heldout_documents()]
+def heldout_texts(shards, source=0):
+    return [shards.tokenizer.decode(ids.tolist()) for ids in shards.heldout_documents(source)]
 
 
 def test_every_document_is_kept_in_order_with_the_references_ids(shard, tmp_path, tokenizer, small_pieces):
@@ -60,7 +42,7 @@ def test_every_document_is_kept_in_order_with_the_references_ids(shard, tmp_path
     assert dumped(shards) == expected
     summary = report("inspect", shards.folder)
     assert summary["shards"] > 3
-    assert (summary["documents"], summary["empty_documents"], summary["dtype"]) == (len(expected), 2, "uint16")
+    assert (summary["documents"], summary["dropped"], summary["dtype"]) == (len(expected), {"empty": 2}, "uint16")
     assert summary["tokens"] == sum(len(document["ids"]) + 1 for document in expected)
     assert summary["tokens"] == summary["train_tokens"] + summary["heldout_tokens"]
 
@@ -111,7 +93,7 @@ def test_held_out_documents_go_by_content_and_are_never_trained_on(shard, tmp_pa
     held_out = heldout_texts(plain)
     assert sorted(held_out) == sorted(heldout_texts(shuffled_twice))
     assert 0.04 < len("".join(held_out)) / len("".join(texts)) < 0.06
-    assert plain.manifest.heldout_bytes == len("".join(held_out))
+    assert plain.manifest.heldout_bytes[0] == len("".join(held_out))
     for shards in (plain, shuffled_twice):
         assert set(training_text(shards).split("<|endoftext|>")) == {"", *texts} - set(held_out)
 
@@ -126,7 +108,7 @@ def test_one_file_that_repeats_itself_has_held_out_text_of_its_own(shard, tmp_pa
 
 def test_the_held_out_text_is_bounded(shard, corpus, monkeypatch):
     monkeypatch.setattr(holdout, "MOST_BYTES", 1000)
-    assert 1000 <= shard(corpus).manifest.heldout_bytes < 1500
+    assert 1000 <= shard(corpus).manifest.heldout_bytes[0] < 1500
 
 
 @pytest.mark.parametrize(
@@ -145,11 +127,11 @@ def test_training_documents_that_are_in_the_validation_text_are_dropped(shard, t
     train = write_jsonl(tmp_path / "train.jsonl", texts)
     val = write_jsonl(tmp_path / "val.jsonl", [texts[3], "Something new.", texts[50]])
     shards = shard(shard(train, out="ready").folder if ready else tmp_path / "*.jsonl", "--val", val)
-    assert heldout_texts(shards) == [texts[3], "Something new.", texts[50]]
+    assert heldout_texts(shards, VAL) == [texts[3], "Something new.", texts[50]]
     assert training_text(shards).split("<|endoftext|>")[:-1] == [
         text for text in texts if text not in (texts[3], texts[50])
     ]
-    assert shards.summary()["copies_of_val"] == 2
+    assert shards.summary()["dropped"] == {"also_in_val": 2}
 
 
 def test_shards_are_remade_only_when_their_text_changes(shard, tmp_path):

@@ -5,15 +5,20 @@ import tiktoken
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from support import AWKWARD_TEXTS, documents, hub_file, invoke, refusal, report, shared_file, write_jsonl
+from support import AWKWARD_TEXTS, documents, hub_file, invoke, read_jsonl, refusal, report, shared_file, write_jsonl
 from tiktoken_ext import openai_public
 
-from pipeline.data import bpe
-from pipeline.data.inputs import find_inputs
+from pipeline.data import bpe, sampling
+from pipeline.data.corpus import Corpus
+from pipeline.data.reading.model import Reading
 from pipeline.data.shards import Shards
 from pipeline.data.tokenizer_sources import from_tiktoken, load_tokenizer, spell
 
 any_text = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD_TEXTS), max_size=4).map("".join)
+
+
+def sample_of(path):
+    return sampling.draw_sample(Corpus.find([str(path)], Reading())).blocks
 
 
 def reference_ids(path, texts):
@@ -54,13 +59,39 @@ def test_indic_marks_stay_with_their_letters(tmp_path):
     assert len(load_tokenizer(tmp_path / "out").encode("తెలుగు భాష")) == 2
 
 
-def test_telugu_poems_round_trip(tmp_path):
-    poems = shared_file("telugu/poems.jsonl")
-    invoke("tokenizer", poems, "--out", tmp_path / "tokenizer", "--vocab-size", 2000)
+def test_a_small_vocabulary_with_chosen_special_tokens_round_trips_every_poem(tmp_path):
+    poems, specials = shared_file("telugu/poems.jsonl"), ["<s>", "<pad>", "</s>", "<unk>"]
+    invoke("tokenizer", poems, "--out", tmp_path / "tokenizer", "--vocab-size", 1000, "--special", " ".join(specials))
     invoke("shard", poems, "--tokenizer", tmp_path / "tokenizer", "--out", tmp_path / "shards")
     shards = Shards(tmp_path / "shards")
-    texts = [json.loads(line)["text"] for line in poems.read_bytes().splitlines()]
-    assert [shards.tokenizer.decode(ids.tolist()) for ids in shards.documents()] == texts
+    reference = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer" / "tokenizer.json"))
+    assert (reference.get_vocab_size(), list(map(reference.token_to_id, specials))) == (1000, [0, 1, 2, 3])
+    assert (shards.manifest.end_id, min(shards.tokenizer.encode(" ".join(specials))) > 3) == (2, True)
+    assert [reference.decode(ids.tolist()) for ids in shards.documents()] == [r["text"] for r in read_jsonl(poems)]
+
+
+def test_unseen_telugu_poems_need_under_a_fifth_of_gpt2s_tokens(tmp_path):
+    poems = [record["text"] for record in read_jsonl(shared_file("telugu/poems.jsonl"))]
+    seen = write_jsonl(tmp_path / "seen.jsonl", [poem for index, poem in enumerate(poems) if index % 10])
+    invoke("tokenizer", seen, "--out", tmp_path / "ours", "--vocab-size", 8000)
+    unseen = write_jsonl(tmp_path / "unseen.jsonl", poems[::10])
+    ours, gpt2 = report("inspect", tmp_path / "ours", hub_file("openai-community/gpt2"), "--text", unseen)["tokenizers"]
+    assert ours["tokens"] < gpt2["tokens"] / 5
+
+
+def test_the_merges_are_as_good_as_those_of_the_tokenizers_trainer(tmp_path):
+    texts = [block.decode() for block in sample_of(shared_file("web/c4_sample.jsonl"))]
+    invoke("tokenizer", shared_file("web/c4_sample.jsonl"), "--out", tmp_path, "--vocab-size", 3000)
+    reference = bpe.byte_level(tokenizers.models.BPE(), bpe.SPLIT_PATTERN)
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    reference.train_from_iterator(texts, tokenizers.trainers.BpeTrainer(vocab_size=2999, initial_alphabet=alphabet))
+    expected = sum(map(len, reference.encode_batch(texts)))
+    assert len(load_tokenizer(tmp_path).encode_all(texts)[0]) == pytest.approx(expected, rel=0.002)
+
+
+@pytest.mark.parametrize(("special", "cause"), [("end", "ordinary text"), ("<a> <b> <c>", "Use 260 or more")])
+def test_special_tokens_that_cannot_work_are_refused(corpus, tmp_path, special, cause):
+    assert cause in refusal("tokenizer", corpus, "--out", tmp_path, "--vocab-size", 258, "--special", special)
 
 
 def test_the_vocabulary_has_the_size_asked_for_and_repeats(corpus, tokenizer, tmp_path):
@@ -76,19 +107,19 @@ def test_inspect_gives_bytes_per_token(tokenizer_folder, tmp_path):
 
 
 def test_the_sample_is_bounded_and_drawn_from_every_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(bpe, "SAMPLE_BYTES", 20_000)
-    monkeypatch.setattr(bpe, "WINDOW_BYTES", 1000)
+    monkeypatch.setattr(sampling, "SAMPLE_BYTES", 20_000)
+    monkeypatch.setattr(sampling, "WINDOW_BYTES", 1000)
     for name in "abc":
         write_jsonl(tmp_path / f"{name}.jsonl", [f"{name} {text}" for text in documents(500)])
-    sample = bpe.training_sample(find_inputs([str(tmp_path)]).files, [])
+    sample = sample_of(tmp_path)
     assert 12_000 < sum(map(len, sample)) < 24_000
     assert {block[:1] for block in sample} == {b"a", b"b", b"c"}
 
 
 def test_the_tokenizer_never_sees_held_out_text(corpus, shards_folder):
     shards = Shards(shards_folder)
-    held_out = {shards.tokenizer.decode(ids.tolist()).encode() for ids in shards.heldout_documents()}
-    sample = set(bpe.training_sample(find_inputs([str(corpus)]).files, []))
+    held_out = {shards.tokenizer.decode(ids.tolist()).encode() for ids in shards.heldout_documents(0)}
+    sample = set(sample_of(corpus))
     assert held_out and not held_out & sample
     assert len(held_out | sample) == 300
 

@@ -81,7 +81,7 @@ class Decoder(nn.Module):
         # Blocks start close to the identity, whatever the depth.
         if name.endswith(("output.weight", "down.weight")):
             return Normal(0.0, 0.1 / math.sqrt(self.config.width * self.config.layers))
-        return Normal(0.0, 1.0 / math.sqrt(self.config.width))
+        return Normal(0.0, 0.5 / math.sqrt(self.config.width))
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

@@ -49,6 +49,7 @@ def main() -> None:
 
 for command in (
     training.run,
+    data.clean,
     data.tokenizer,
     data.shard,
     training.train,

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.data import out_option
+from pipeline.cli.data import out_option, reading_options
 from pipeline.cli.output import json_option, show
+from pipeline.data.reading.model import Reading
 
 MODEL_HELP = "MODEL is a run's folder or recipe, one of its checkpoints, or an export."
 
@@ -42,13 +43,14 @@ def export(model: str, out: Path, dtype: str | None, as_json: bool) -> None:
     metavar="INPUT",
     help="Text to score.  [default: the run's held-out text]",
 )
+@reading_options
 @json_option
-def evaluate(model: str, texts: tuple[str, ...], as_json: bool) -> None:
+def evaluate(model: str, texts: tuple[str, ...], reading: Reading, as_json: bool) -> None:
     """Measure loss, perplexity and bits per byte on text."""
     from pipeline.evaluate import text
     from pipeline.formats.locate import open_model
 
-    show(text.evaluate(open_model(model), texts), as_json)
+    show(text.evaluate(open_model(model), texts, reading), as_json)
 
 
 @click.command(epilog=MODEL_HELP)
@@ -85,11 +87,14 @@ def generate(
 
 @click.command()
 @click.argument("arguments", metavar="THING [KEY=VALUE]...", nargs=-1, required=True)
-@click.option("--text", "texts", multiple=True, metavar="INPUT", help="Measure a tokenizer's bytes per token on this.")
+@click.option("--text", "texts", multiple=True, metavar="INPUT", help="Compare one or more tokenizers on this text.")
 @click.option("--dump", is_flag=True, help="Print each document of the shards as a JSON line with `text` and `ids`.")
 @click.option("--verify", is_flag=True, help="Read all of the shards, and compare their checksums.")
+@reading_options
 @json_option
-def inspect(arguments: tuple[str, ...], texts: tuple[str, ...], dump: bool, verify: bool, as_json: bool) -> None:
+def inspect(
+    arguments: tuple[str, ...], reading: Reading, texts: tuple[str, ...], dump: bool, verify: bool, as_json: bool
+) -> None:
     """Describe shards, a tokenizer, a model or a recipe."""
     from pipeline import inspection
 
@@ -97,4 +102,4 @@ def inspect(arguments: tuple[str, ...], texts: tuple[str, ...], dump: bool, veri
         for document in inspection.dump(Path(arguments[0])):
             click.echo(json.dumps(document))
     else:
-        show(inspection.inspect(arguments, texts, verify), as_json)
+        show(inspection.inspect(arguments, texts, reading, verify), as_json)

@@ -12,16 +12,28 @@ def show(report: dict[str, Any], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(report))
         return
-    for row in report.get("tensors", []):
-        click.echo(f"{row['name']:<44}{' x '.join(map(str, row['shape'])):>16}{row['parameters']:>16,}")
+    for rows in report.values():
+        if isinstance(rows, list):
+            show_table(rows)
     for name, value in report.items():
         if name == "sample":
             click.echo(f"sample:\n{value}")
-        elif name != "tensors":
+        elif not isinstance(value, list):
             click.echo(f"{name:<17}{readable(value)}")
 
 
+def show_table(rows: list[dict[str, Any]]) -> None:
+    lines = [list(rows[0]), *([readable(value) for value in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *others in lines:
+        click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+
+
 def readable(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{readable(count)} {name}" for name, count in value.items()) or "none"
+    if isinstance(value, list):
+        return " x ".join(map(readable, value))
     if isinstance(value, float):
         return f"{value:.6g}"
     return f"{value:,}" if type(value) is int else str(value)

@@ -11,7 +11,7 @@ recipe_arguments = click.argument("arguments", metavar="[RECIPE] [KEY=VALUE]..."
 @recipe_arguments
 @click.option(
     "--until",
-    type=click.Choice(["tokenizer", "shard", "train", "export"]),
+    type=click.Choice(["clean", "tokenizer", "shard", "train", "export"]),
     default="export",
     help="The last stage to run.",
 )

@@ -1,17 +1,22 @@
-"""Trains a byte-level BPE on a bounded sample of the inputs, less the held-out text."""
+"""The `tokenizer` stage: trains a byte-level BPE on a sample of the inputs."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tokenizers import models, pre_tokenizers, trainers
+import rustbpe
+from tokenizers import models
 
 from pipeline.console import amount, say
-from pipeline.data import holdout
-from pipeline.data.inputs import InputFile, find_inputs
-from pipeline.data.reader import Span, read_span, spans_of
+from pipeline.data.account import account, tell
+from pipeline.data.corpus import Corpus
+from pipeline.data.pieces import write_bad_records
+from pipeline.data.sampling import Sample, draw_sample
 from pipeline.data.tokenizer import END_OF_TEXT, Tokenizer
-from pipeline.data.tokenizer_sources import adopt, byte_level
+from pipeline.data.tokenizer_sources import USUAL_END_TOKENS, adopt, byte_level, spell
 from pipeline.errors import UserError
 from pipeline.files import claim, require_free
 
@@ -20,70 +25,66 @@ SPLIT_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-SAMPLE_BYTES = 64 << 20
-WINDOW_BYTES = 256 << 10
+# The look-ahead forces a backtracking engine, which would be most of the training time. It only parts the last
+# space of a run from the others, so `mark_last_spaces` puts a zero byte there, and this pattern skips those.
+COUNTING_PATTERN = SPLIT_PATTERN.replace(r"|\s+(?!\S)", "").replace("[^", r"[^\x00")
 
 
-def train_tokenizer(inputs: Sequence[str], out: Path, vocab_size: int) -> Tokenizer:
+def train_tokenizer(corpus: Corpus, out: Path, vocab_size: int, special_tokens: Sequence[str]) -> dict[str, Any]:
     require_free(out, "tokenizer")
-    found = find_inputs(inputs)
-    if found.shard_folders:
-        raise UserError(f"{found.shard_folders[0]} holds shards, not text. Name the text files instead.")
-    tokenizer = learn(found.files, vocab_size)
+    if corpus.shard_folders:
+        raise UserError(f"{corpus.shard_folders[0]} holds shards, not text. Name the text files instead.")
+    specials = checked_specials(special_tokens, vocab_size)
+    sample = draw_sample(corpus)
+    tokenizer = learn(sample, vocab_size, specials)
     with claim(out, "tokenizer"):
         tokenizer.save(out)
-    return tokenizer
+        write_bad_records(sample.bad, out)
+    figures = account(sample.counts, corpus.left_out)
+    tell(figures)
+    return {"out": str(out), "vocab_size": tokenizer.vocab_size} | figures
 
 
-def learn(files: list[InputFile], vocab_size: int, val_files: Sequence[InputFile] = ()) -> Tokenizer:
-    blocks = training_sample(files, val_files)
-    say(f"Training a tokenizer of {vocab_size:,} tokens on {amount(sum(map(len, blocks)))} bytes of text.")
-    reference = byte_level(models.BPE(), SPLIT_PATTERN)
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        special_tokens=[END_OF_TEXT],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    reference.train_from_iterator((block.decode() for block in blocks), trainer)
-    tokenizer = adopt(reference, END_OF_TEXT)
-    if tokenizer.vocab_size < vocab_size:
-        say(f"The text is enough for only {tokenizer.vocab_size:,} tokens, so the vocabulary has that many.")
-    return tokenizer
+def checked_specials(tokens: Sequence[str], vocab_size: int) -> list[str]:
+    """They take the first ids. One of them ends documents, and is added if none of the user's will do."""
+    specials = list(dict.fromkeys(tokens if set(tokens) & set(USUAL_END_TOKENS) else [*tokens, END_OF_TEXT]))
+    splitter = byte_level(models.BPE(), SPLIT_PATTERN).pre_tokenizer
+    for token in specials:
+        if len(splitter.pre_tokenize_str(token)) < 2 or re.search(r"\s", token):
+            raise UserError(f"The special token {token!r} could also be ordinary text. Write it as <name>, unspaced.")
+    if vocab_size < 256 + len(specials):
+        raise UserError(f"A vocabulary of {vocab_size} has no room for every byte. Use {256 + len(specials)} or more.")
+    return specials
 
 
-def training_sample(files: list[InputFile], val_files: Sequence[InputFile]) -> list[bytes]:
-    blocks = [block for span in sample_spans(files) for block in whole_blocks(span)]
-    if not blocks:
-        raise UserError(f"{files[0].path} holds no text: every record is empty. Name an input with text in it.")
-    table = holdout.table_of(blocks)
-    if val_files:
-        held = np.concatenate([holdout.table_of(whole_blocks(span)) for span in spans_of(val_files)])
-    else:
-        # What this holds out of a sample includes all that it holds out of the whole.
-        held = holdout.choose([table], sum(map(len, blocks)))
-    is_held = np.isin(table[:, holdout.HASH], held[:, holdout.HASH])
-    return [block for block, left_out in zip(blocks, is_held, strict=True) if not left_out]
+def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
+    say(f"Training a tokenizer of {vocab_size:,} tokens on {amount(sum(map(len, sample.blocks)))} bytes of text.")
+    trainer = rustbpe.Tokenizer()
+    batches = (b"\0".join(sample.blocks[first : first + 32]) for first in range(0, len(sample.blocks), 32))
+    texts = (mark_last_spaces(batch).decode() for batch in batches)
+    trainer.train_from_iterator(texts, vocab_size - len(specials), buffer_size=128, pattern=COUNTING_PATTERN)
+    ranks = {spell(bytes(token)): rank for token, rank in trainer.get_mergeable_ranks()}
+    tokens = sorted(ranks, key=ranks.__getitem__)
+    vocabulary = {token: index for index, token in enumerate([*specials, *tokens])}
+    reference = byte_level(models.BPE(vocabulary, [halves(token, ranks) for token in tokens[256:]]), SPLIT_PATTERN)
+    reference.add_special_tokens(specials)
+    if len(vocabulary) < vocab_size:
+        say(f"The text is enough for only {len(vocabulary):,} tokens, so the vocabulary has that many.")
+    return adopt(reference, next(token for token in USUAL_END_TOKENS if token in specials))
 
 
-def sample_spans(files: list[InputFile]) -> Iterator[Span]:
-    """Everything, or else windows spaced evenly over the files laid end to end."""
-    total = sum(file.size for file in files)
-    if total <= SAMPLE_BYTES:
-        yield from spans_of(files)
-        return
-    stride = total * WINDOW_BYTES // SAMPLE_BYTES
-    base = 0
-    for file in files:
-        for window in range(base - base % stride, base + file.size, stride):
-            start, stop = max(window - base, 0), min(window + WINDOW_BYTES - base, file.size)
-            if start < stop:
-                yield Span(file.path, start, stop)
-        base += file.size
+def mark_last_spaces(text: bytes) -> bytes:
+    codes = np.frombuffer(text, np.uint8)
+    is_space = (codes == ord(" ")) | (codes == ord("\t"))
+    last_spaces = np.flatnonzero(is_space[:-2] & is_space[1:-1] & (codes[2:] > ord(" "))) + 1
+    return np.insert(codes, last_spaces, 0).tobytes()
 
 
-def whole_blocks(span: Span) -> list[bytes]:
-    """A block that the span's edge cuts could be part of a held-out one, so it is left out."""
-    passages = read_span(span)
-    blocks = [block for text in passages.texts for block in holdout.blocks_of(text.encode())]
-    return blocks[0 if passages.begins else 1 : None if passages.ends else -1]
+def halves(token: str, ranks: dict[str, int]) -> tuple[str, str]:
+    """The two tokens that were merged into this one: what the earlier merges make of its bytes."""
+    parts = list(token)
+    while len(parts) > 2:
+        pair_ranks = [ranks.get(left + right, len(ranks)) for left, right in pairwise(parts)]
+        first = pair_ranks.index(min(pair_ranks))
+        parts[first : first + 2] = [parts[first] + parts[first + 1]]
+    return parts[0], parts[1]

@@ -1,15 +1,20 @@
 """One array on disk: Zarr v3 with a single uncompressed chunk, which is therefore a plain binary file."""
 
+import json
 import math
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from pipeline.errors import UserError
+
+ZARR_FILE = "zarr.json"
 
 
 def chunk_path(array: Path, dimensions: int) -> Path:
@@ -45,10 +50,21 @@ class Column:
         raise UserError(f"The shards are damaged: {chunk} {problem}. Copy them again, or delete and remake them.")
 
     def describe_to_zarr(self, array: Path) -> None:
-        import zarr
+        grid = {"name": "regular", "configuration": {"chunk_shape": [max(extent, 1) for extent in self.shape]}}
+        metadata = zarr_metadata(self.dtype, len(self.shape)) | {"shape": self.shape, "chunk_grid": grid}
+        (array / ZARR_FILE).write_text(json.dumps(metadata))
 
-        chunks = tuple(max(extent, 1) for extent in self.shape)
-        zarr.create_array(array, shape=tuple(self.shape), chunks=chunks, dtype=self.dtype, compressors=None)
+
+@cache
+def zarr_metadata(dtype: str, dimensions: int) -> dict[str, Any]:
+    """Asked of zarr once for each kind of array, since a corpus may have thousands."""
+    import zarr
+
+    return zarr.create_array({}, shape=(1,) * dimensions, dtype=dtype, compressors=None).metadata.to_dict()
+
+
+def describe_group(folder: Path) -> None:
+    (folder / ZARR_FILE).write_text(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}))
 
 
 class ColumnWriter:

@@ -1,143 +1,110 @@
-"""Divides the inputs into pieces, and turns each piece into one shard. The pieces depend on the inputs alone."""
+"""Divides a corpus into pieces, which depend on the inputs alone, and adds up what reading them found."""
 
-import multiprocessing
-import os
-import signal
-import threading
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_128_hexdigest
 
-from pipeline.cores import usable_cores
-from pipeline.data import holdout
-from pipeline.data.columns import Column, ColumnWriter
-from pipeline.data.inputs import InputFile
-from pipeline.data.reader import SPAN_BYTES, Passages, Span, read_span, spans_of
-from pipeline.data.tokenizer import Ids, Tokenizer
-from pipeline.errors import Failure
+from pipeline.console import say
+from pipeline.data.corpus import Corpus, Seen, file_checksum
+from pipeline.data.reading.inputs import describe
+from pipeline.data.reading.model import Span
+from pipeline.data.reading.reader import Reader, measure, spans_of
+from pipeline.errors import UserError
+from pipeline.files import replacing
 
+BAD_RECORDS_FILE = "bad-records.jsonl"
 # A corpus has about this many pieces, within these sizes.
 PIECES = 256
-LEAST_PIECE_BYTES = 2 * SPAN_BYTES
+LEAST_PIECE_BYTES = 8 << 20
 MOST_PIECE_BYTES = 1 << 30
-
-# The third column of a shard's `blocks`: where the block's ids end.
-STOP = 2
 
 
 class Piece(NamedTuple):
-    folder: Path
+    source: int
     spans: list[Span]
+    number: int
+
+    @property
+    def size(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def key(self, settings: str) -> str:
+        """Changes with anything that would change the piece's result."""
+        return xxh3_128_hexdigest(repr((self, settings)).encode())
 
 
-class Encoded(NamedTuple):
-    columns: dict[str, Column]
-    text_bytes: int
-    empty_documents: int
-    span_checksums: list[int]
+def pieces_of(corpus: Corpus, whole_documents: bool = False) -> list[Piece]:
+    """A piece is of one source, and its text is in one field."""
+    files = corpus.files()
+    target = min(max(sum(file.size for _, file in files) // PIECES, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
+    pieces: list[Piece] = []
+    for (source, _), alike in groupby(files, lambda labelled: (labelled[0], labelled[1].reading.field)):
+        size = target
+        for span in spans_of((file for _, file in alike), whole_documents):
+            if size >= target:
+                pieces.append(Piece(source, [], len(pieces)))
+                size = 0
+            pieces[-1].spans.append(span)
+            size += span.stop - span.start
+    return pieces
 
 
-def group_spans(files: list[InputFile]) -> Iterator[list[Span]]:
-    total = sum(file.size for file in files)
-    target = min(max(total // PIECES, LEAST_PIECE_BYTES), MOST_PIECE_BYTES)
-    group: list[Span] = []
-    size = 0
-    for span in spans_of(files):
-        group.append(span)
-        size += span.stop - span.start
-        if size >= target:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def findings(reader: Reader) -> dict[str, Any]:
+    """What a spent reader found, in the form that a piece's result stores."""
+    measures = [measure(span) for span in reader.spans]
+    for file in dict.fromkeys(span.file for span in reader.spans):
+        if not file.is_remote and describe(file.path, file.reading) != file:
+            raise UserError(f"{file.path} changed while it was being read. Run this again once it is complete.")
+    return {"counts": reader.counts, "bad": reader.bad, "measures": measures}
 
 
-def span_checksum(span: Span) -> int:
-    with Path(span.path).open("rb") as file:
-        file.seek(span.start)
-        return xxh3_64_intdigest(file.read(span.stop - span.start), seed=span.start)
+def first_lines(pieces: list[Piece], results: list[dict[str, Any]]) -> Iterator[list[int]]:
+    """For each piece, the line of its file, from 1, on which each of its spans starts."""
+    line = 1
+    for piece, result in zip(pieces, results, strict=True):
+        lines = []
+        for span, (_, count) in zip(piece.spans, result["measures"], strict=True):
+            lines.append(line if span.start else 1)
+            line = lines[-1] + count
+        yield lines
 
 
-def encode_piece(piece: Piece, tokenizer: Tokenizer) -> Encoded:
-    writers = {
-        "tokens": ColumnWriter(piece.folder / "tokens", "<u2" if tokenizer.vocab_size <= 1 << 16 else "<u4"),
-        "offsets": ColumnWriter(piece.folder / "offsets", "<i8"),
-        "blocks": ColumnWriter(piece.folder / "blocks", "<u8", 3),
-    }
-    writers["offsets"].append(np.zeros(1))
-    text_bytes = empty = 0
-    for span in piece.spans:
-        passages = read_span(span)
-        empty += passages.empty
-        if passages.texts:
-            ids, document_stops, blocks = encode_passages(passages, tokenizer)
-            base = writers["tokens"].rows
-            blocks[:, STOP] += np.uint64(base)
-            writers["tokens"].append(ids)
-            writers["offsets"].append(base + document_stops)
-            writers["blocks"].append(blocks)
-            text_bytes += int(blocks[:, holdout.BYTES].sum())
-    columns = {name: writer.close() for name, writer in writers.items()}
-    return Encoded(columns, text_bytes, empty, [span_checksum(span) for span in piece.spans])
+def total_counts(results: list[dict[str, Any]]) -> Counter[str]:
+    return sum((Counter(result["counts"]) for result in results), Counter())
 
 
-def encode_passages(passages: Passages, tokenizer: Tokenizer) -> tuple[Ids, np.ndarray, holdout.Table]:
-    """The ids with an end-of-text id after each document, where each document ends, and the blocks."""
-    ids, offsets = tokenizer.encode_all(passages.texts)
-    bounds = offsets.tolist()
-    blocks: list[bytes] = []
-    stops: list[int] = []
-    for index, text in enumerate(passages.texts):
-        parts = holdout.blocks_of(text.encode())
-        if len(parts) > 1:
-            inner = tokenizer.tokens_before(parts, ids[bounds[index] : bounds[index + 1]])[:-1]
-            stops += (bounds[index] + index + inner).tolist()
-        stops.append(bounds[index + 1] + index + passages.ends)
-        blocks += parts
-    ends = offsets[1:] if passages.ends else offsets[:0]
-    table = np.column_stack([holdout.table_of(blocks), np.array(stops, np.uint64)])
-    return np.insert(ids, ends, tokenizer.end_id), ends + np.arange(1, len(ends) + 1), table
+def inputs_seen(corpus: Corpus, pieces: list[Piece], results: list[dict[str, Any]]) -> list[Seen]:
+    checksums = defaultdict(list)
+    for piece, result in zip(pieces, results, strict=True):
+        for span, (checksum, _) in zip(piece.spans, result["measures"], strict=True):
+            checksums[piece.source, span.file.path].append(checksum)
+    return [Seen(source, file, file_checksum(checksums[source, file.path])) for source, file in corpus.files()]
 
 
-def encode_pieces(pieces: list[Piece], tokenizer: Tokenizer, workers: int | None) -> Iterator[Encoded]:
-    """Results in the order of the pieces."""
-    workers = min(workers or usable_cores(), len(pieces))
-    if workers <= 1 or sum(span.stop - span.start for piece in pieces for span in piece.spans) < LEAST_PIECE_BYTES:
-        yield from (encode_piece(piece, tokenizer) for piece in pieces)
+def bad_records(pieces: list[Piece], results: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for piece, result, lines in zip(pieces, results, first_lines(pieces, results), strict=True):
+        for index, line, problem in result["bad"]:
+            yield {"file": piece.spans[index].file.path, "line": lines[index] + line, "problem": problem}
+
+
+def write_bad_records(records: list[dict[str, Any]], out: Path) -> None:
+    if not records:
+        (out / BAD_RECORDS_FILE).unlink(missing_ok=True)
         return
-    # Not forked: this process may already have run the tokenizers' threads.
-    context = multiprocessing.get_context("spawn")
-    # Small arguments only: a worker reads them after it starts, and the next would wait for it.
-    pool = ProcessPoolExecutor(workers, context, initializer=start_worker, initargs=(pieces[0].folder.parent,))
-    try:
-        yield from pool.map(encode_in_worker, pieces)
-    except BrokenProcessPool:
-        raise Failure("A tokenizing process was killed, perhaps for memory. Try fewer with --workers.") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with replacing(out / BAD_RECORDS_FILE) as partial, partial.open("w") as listing:
+        listing.writelines(json.dumps(record) + "\n" for record in records)
+    say(f"The bad records are listed in {out / BAD_RECORDS_FILE}.")
 
 
-worker_tokenizer: Tokenizer
-
-
-def start_worker(tokenizer_folder: Path) -> None:
-    global worker_tokenizer
-    os.environ["RAYON_NUM_THREADS"] = "1"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    worker_tokenizer = Tokenizer.from_folder(tokenizer_folder)
-
-
-def end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def encode_in_worker(piece: Piece) -> Encoded:
-    return encode_piece(piece, worker_tokenizer)
+def require_text(pieces: list[Piece], results: list[dict[str, Any]]) -> None:
+    for _, group in groupby(zip(pieces, results, strict=True), lambda pair: pair[0].source):
+        own_pieces, own_results = map(list, zip(*group, strict=True))
+        if not total_counts(own_results)["kept"]:
+            bad = next(bad_records(own_pieces, own_results), None)
+            cause = f"every record is bad, as on line {bad['line']}: {bad['problem']}" if bad else "it is empty."
+            raise UserError(f"{own_pieces[0].spans[0].file.path} holds no text: {cause} Name an input with text in it.")

@@ -1,7 +1,7 @@
 """A folder of shards, opened for reading.
 
 The shards laid end to end hold every document in input order, each followed by the end-of-text id.
-Two lists of ranges in that sequence say what is held out and what training passes over.
+Lists of ranges in that sequence say what is held out and what training passes over.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from xxhash import xxh3_64_hexdigest
 
 from pipeline.data.columns import Column
-from pipeline.data.inputs import InputFile
+from pipeline.data.corpus import VAL, Seen
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import UserError
@@ -31,7 +31,7 @@ CHECKSUMMED_BYTES = 1 << 30
 @dataclass(frozen=True)
 class Shard:
     path: str  # within the folder, or absolute for a shard of another folder
-    is_val: bool
+    source: int
     text_bytes: int
     columns: dict[str, Column]
 
@@ -43,12 +43,9 @@ class Shard:
     def documents(self) -> int:
         return self.columns["offsets"].shape[0] - 1
 
-
-@dataclass(frozen=True)
-class Source:
-    file: InputFile
-    is_val: bool
-    checksum: str
+    def check(self, folder: Path, contents: bool) -> None:
+        for name, column in self.columns.items():
+            column.check(folder / self.path / name, contents)
 
 
 class Manifest(BaseModel):
@@ -58,11 +55,10 @@ class Manifest(BaseModel):
     end_id: int
     shards: list[Shard]
     ranges: dict[str, Column]
-    heldout_bytes: int
-    empty_documents: int
-    copies_of_val: int
-    sources: list[Source]
-    linked: dict[str, str]  # other shard folders, and their digests
+    heldout_bytes: dict[int, int]  # by source
+    account: dict[str, Any]
+    inputs: list[Seen]
+    linked: list[tuple[int, str, str]]  # other shard folders: the source, the path and the digest
 
 
 class TokenSequence:
@@ -89,21 +85,55 @@ class TokenSequence:
             start, index = start + len(parts[-1]), index + 1
         return np.concatenate(parts) if parts else np.zeros(0, np.uint32)
 
-    def document_ranges(self, first_shard: int = 0) -> Iterator[tuple[int, int]]:
+    def sources(self) -> dict[int, range]:
+        """Each source's shards. They stand together, and the validation text's come last."""
+        ranges: dict[int, range] = {}
+        for index, shard in enumerate(self.shards):
+            ranges[shard.source] = range(ranges[shard.source].start if shard.source in ranges else index, index + 1)
+        return ranges
+
+    def document_ranges(self, shards: range) -> Iterator[tuple[int, int]]:
         """Where each document stands, its end-of-text id included. A long one runs over several shards."""
-        start = int(self.starts[first_shard])
-        for index in range(first_shard, len(self.shards)):
-            for offset in self.column(index, "offsets")[1:].tolist():
-                stop = int(self.starts[index]) + offset
+        start = int(self.starts[shards.start])
+        for index in shards:
+            for offset in self.column(index, "offsets")[1:]:
+                stop = int(self.starts[index] + offset)
                 yield start, stop
                 start = stop
+
+    def within(self, ranges: NDArray, shards: range) -> NDArray:
+        """The parts of these ranges that lie in these shards."""
+        clipped = ranges.clip(self.starts[shards.start], self.starts[shards.stop])
+        return clipped[clipped[:, 0] < clipped[:, 1]]
+
+
+class TrainingText:
+    """One source's stretches between the skipped ranges, as one array that wraps round at its end."""
+
+    def __init__(self, sequence: TokenSequence, shards: range, skipped: NDArray) -> None:
+        self.sequence = sequence
+        between = np.concatenate([[0], skipped.ravel(), [len(sequence)]]).reshape(-1, 2)
+        self.stretches = sequence.within(between, shards)
+        self.stretch_starts = np.cumsum([0, *np.diff(self.stretches).ravel()])
+        self.tokens = int(self.stretch_starts[-1])
+
+    def read(self, start: int, count: int) -> NDArray:
+        parts = []
+        while count:
+            start %= self.tokens
+            index = int(self.stretch_starts.searchsorted(start, side="right")) - 1
+            first, stop = self.stretches[index].tolist()
+            first += start - int(self.stretch_starts[index])
+            parts.append(self.sequence.read(first, min(stop, first + count)))
+            start, count = start + len(parts[-1]), count - len(parts[-1])
+        return np.concatenate(parts)
 
 
 class Shards:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if not (folder / MANIFEST).is_file():
-            raise UserError(f"{folder} has no {MANIFEST}: its shards are unfinished. Run `shard` again.")
+            raise UserError(f"{folder} has no {MANIFEST}: it is unfinished. Run `shard` again, without --part.")
         try:
             self.manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
         except ValidationError:
@@ -112,30 +142,35 @@ class Shards:
             ) from None
         self.sequence = TokenSequence(folder, self.manifest.shards)
         self.check(contents=False)
-        self.heldout = self.manifest.ranges["heldout"].map(folder / "heldout")
-        skipped = self.manifest.ranges["skipped"].map(folder / "skipped")
-        # Training reads the stretches between the skipped ranges.
-        stretches = np.concatenate([[0], skipped.ravel(), [len(self.sequence)]]).reshape(-1, 2)
-        self.stretches = stretches[stretches[:, 0] < stretches[:, 1]]
-        self.stretch_starts = np.cumsum([0, *np.diff(self.stretches).ravel()])
-        self.train_tokens = int(self.stretch_starts[-1])
+        self.ranges = {name: column.map(folder / name) for name, column in self.manifest.ranges.items()}
+        self.sources = self.sequence.sources()
+        own = [shards for source, shards in self.sources.items() if source != VAL]
+        self.training = [TrainingText(self.sequence, shards, self.ranges["skipped"]) for shards in own]
+        self.train_tokens = sum(text.tokens for text in self.training)
+        self.heldout_tokens = int(np.diff(self.ranges["heldout"]).sum())
+        # Those whose held-out text makes up the held-out loss.
+        self.scored_sources = [VAL] if VAL in self.sources else list(self.sources)
 
-    def arrays(self) -> list[tuple[Path, Column]]:
-        groups = [(shard.path, shard.columns) for shard in self.manifest.shards] + [("", self.manifest.ranges)]
-        return [(self.folder / path / name, column) for path, group in groups for name, column in group.items()]
+    def columns(self) -> list[Column]:
+        return [
+            *(each for shard in self.manifest.shards for each in shard.columns.values()),
+            *self.manifest.ranges.values(),
+        ]
 
     def check(self, contents: bool) -> None:
-        for path, column in self.arrays():
-            column.check(path, contents)
+        for shard in self.manifest.shards:
+            shard.check(self.folder, contents)
+        for name, column in self.manifest.ranges.items():
+            column.check(self.folder / name, contents)
 
     def check_if_quick(self) -> None:
-        self.check(contents=sum(column.size for _, column in self.arrays()) <= CHECKSUMMED_BYTES)
+        self.check(contents=sum(column.size for column in self.columns()) <= CHECKSUMMED_BYTES)
 
     @cached_property
     def digest(self) -> str:
         """Equal for folders that would train the same model."""
-        checksums = [self.manifest.tokenizer, *(column.checksum for _, column in self.arrays())]
-        return xxh3_64_hexdigest(" ".join(checksums).encode())
+        checksums = [self.manifest.tokenizer, *(column.checksum for column in self.columns())]
+        return xxh3_64_hexdigest(repr((checksums, self.sources)).encode())
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -150,39 +185,27 @@ class Shards:
                 "Use the tokenizer that made them, or shard the text again."
             )
 
-    def read_training(self, start: int, count: int) -> NDArray:
-        """`count` ids of the training text, which wraps round at its end."""
-        parts = []
-        while count:
-            start %= self.train_tokens
-            index = int(self.stretch_starts.searchsorted(start, side="right")) - 1
-            first, stop = self.stretches[index].tolist()
-            first += start - int(self.stretch_starts[index])
-            parts.append(self.sequence.read(first, min(stop, first + count)))
-            start, count = start + len(parts[-1]), count - len(parts[-1])
-        return np.concatenate(parts)
-
     def text_ids(self, start: int, stop: int) -> NDArray:
         ids = self.sequence.read(start, stop)
         return ids[:-1] if len(ids) and ids[-1] == self.manifest.end_id else ids
 
     def documents(self) -> Iterator[NDArray]:
-        return (self.text_ids(start, stop) for start, stop in self.sequence.document_ranges())
+        dropped = set(self.ranges["dropped"][:, 0].tolist())
+        ranges = self.sequence.document_ranges(range(len(self.manifest.shards)))
+        return (self.text_ids(start, stop) for start, stop in ranges if start not in dropped)
 
-    def heldout_documents(self) -> Iterator[NDArray]:
-        return (self.text_ids(start, stop) for start, stop in self.heldout.tolist())
+    def heldout_documents(self, source: int) -> Iterator[NDArray]:
+        ranges = self.sequence.within(self.ranges["heldout"], self.sources[source])
+        return (self.text_ids(start, stop) for start, stop in ranges.tolist())
 
     def summary(self) -> dict[str, Any]:
         shards = self.manifest.shards
         return {
-            "documents": sum(shard.documents for shard in shards),
-            "tokens": len(self.sequence),
+            "documents": sum(shard.documents for shard in shards) - len(self.ranges["dropped"]),
+            "tokens": len(self.sequence) - int(np.diff(self.ranges["dropped"]).sum()),
             "dtype": np.dtype(shards[0].columns["tokens"].dtype).name,
-            "bytes": sum(shard.text_bytes for shard in shards),
             "train_tokens": self.train_tokens,
-            "heldout_tokens": int(np.diff(self.heldout).sum()),
-            "empty_documents": self.manifest.empty_documents,
-            "copies_of_val": self.manifest.copies_of_val,
+            "heldout_tokens": self.heldout_tokens,
             "vocab_size": self.manifest.vocab_size,
             "shards": len(shards),
-        }
+        } | self.manifest.account

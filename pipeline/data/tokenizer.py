@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +12,7 @@ import tokenizers
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
-from pipeline.files import read_json, write_json, write_text
+from pipeline.files import write_json, write_text
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
@@ -36,11 +36,9 @@ class Tokenizer:
         self.reference.encode_special_tokens = True
         self.end_id = cast(int, self.reference.token_to_id(end_of_text))
 
-    @classmethod
-    def from_folder(cls, folder: Path) -> "Tokenizer":
-        """Opens what `save` wrote. `load_tokenizer` takes anyone's."""
-        definition = (folder / TOKENIZER_FILE).read_text(encoding="utf-8")
-        return cls(definition, read_json(folder / CONFIG_FILE)["eos_token"])
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets it with each piece, and builds it once."""
+        return shared_tokenizer, (self.definition, self.end_of_text)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -145,3 +143,8 @@ class Tokenizer:
         }
         write_json(folder / CONFIG_FILE, settings | transformers_settings)
         write_text(folder / TOKENIZER_FILE, self.definition)
+
+
+@lru_cache(1)
+def shared_tokenizer(definition: str, end_of_text: str) -> Tokenizer:
+    return Tokenizer(definition, end_of_text)

@@ -18,6 +18,10 @@ class Score(NamedTuple):
     tokens: int
     text_bytes: float
 
+    @classmethod
+    def pooled(cls, scores: Iterable["Score"]) -> "Score":
+        return cls(*map(sum, zip(*scores, strict=True)))
+
     @property
     def loss(self) -> float:
         return self.nats / self.tokens
@@ -41,10 +45,10 @@ class HeldOut:
         self.text_bytes, self.context = text_bytes, context
 
     @classmethod
-    def of_shards(cls, shards: Shards, context: int, most_tokens: int | None = None) -> "HeldOut":
+    def of_shards(cls, shards: Shards, source: int, context: int, most_tokens: int | None = None) -> "HeldOut":
         """Past `most_tokens`, windows are taken at even intervals, with their share of the bytes."""
-        windows = list(windows_of(shards.heldout_documents(), shards.manifest.end_id, context))
-        whole = cls(windows, shards.manifest.heldout_bytes, context)
+        windows = list(windows_of(shards.heldout_documents(source), shards.manifest.end_id, context))
+        whole = cls(windows, shards.manifest.heldout_bytes[source], context)
         if most_tokens is None or whole.tokens <= most_tokens:
             return whole
         part = cls(windows[:: math.ceil(whole.tokens / most_tokens)], 0, context)

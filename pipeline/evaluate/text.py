@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from pipeline.console import amount, progress
-from pipeline.corpus import shards_folder
-from pipeline.data.inputs import InputFile, find_inputs
-from pipeline.data.reader import SPAN_BYTES, read_span, spans_of
-from pipeline.data.sharding import Corpus
+from pipeline.data.account import account, tell
+from pipeline.data.reading.inputs import find_inputs
+from pipeline.data.reading.model import Reading
+from pipeline.data.reading.reader import Reader, spans_of
 from pipeline.data.shards import Shards
 from pipeline.data.tokenizer import Tokenizer
+from pipeline.data_stages import find_corpus, shards_folder
 from pipeline.errors import UserError
 from pipeline.evaluate.heldout import HeldOut, Score, windows_of
 from pipeline.formats.stored import StoredModel
@@ -21,70 +24,55 @@ from pipeline.formats.stored import StoredModel
 BATCH_TOKENS = {"cuda": 32_768, "cpu": 2048}
 
 
-def evaluate(stored: StoredModel, inputs: Sequence[str]) -> dict[str, float]:
+def evaluate(stored: StoredModel, inputs: Sequence[str], reading: Reading) -> dict[str, Any]:
     """Scores text files whole, and of shard folders their held-out text."""
-    found = find_inputs(inputs)
+    found = find_inputs(inputs, reading)
     context = stored.config.context
-    folders = found.shard_folders if inputs else [own_shards(stored)]
-    for folder in folders:
-        Shards(folder).require_tokenizer(stored.tokenizer)
+    held_out = []
+    for shards in map(Shards, found.shard_folders if inputs else [own_shards(stored)]):
+        shards.require_tokenizer(stored.tokenizer)
+        held_out += [HeldOut.of_shards(shards, source, context) for source in shards.scored_sources]
+    reader = Reader(list(spans_of(found.files)))
+    size = found.size + sum(part.text_bytes for part in held_out)
     model = stored.load()
     device = model.head.weight.device
-    nats, tokens, text_bytes = 0.0, 0, 0.0
-
-    def parts() -> Iterator[HeldOut]:
-        yield from (HeldOut.of_shards(Shards(folder), context) for folder in folders)
-        yield from text_parts(found.files, stored.tokenizer, context)
-
-    size = found.size + sum(Shards(folder).manifest.heldout_bytes for folder in folders)
+    total = Score(0.0, 0, 0.0)
     with torch.inference_mode(), progress("eval") as show:
-        for part in parts():
-            done = 0
+        for part in chain(held_out, text_parts(reader, stored.tokenizer, context)):
+            nats, done = 0.0, 0
             for ids, targets in part.batches(max(BATCH_TOKENS[device.type] // context, 1)):
                 nats += model(ids.to(device), targets.to(device)).item()
                 done = min(done + ids.numel(), part.tokens)
-                show(
-                    (text_bytes + part.text_bytes * done / part.tokens) / size,
-                    f"{amount(tokens + done)} tokens",
-                )
-            tokens, text_bytes = tokens + part.tokens, text_bytes + part.text_bytes
-    if not tokens:
+                share = (total.text_bytes + part.text_bytes * done / part.tokens) / size
+                show(min(share, 1), f"{amount(total.tokens + done)} tokens")
+            total = Score.pooled([total, part.score(nats)])
+    if not total.tokens:
         raise UserError(f"{', '.join(inputs)} holds no text: it is empty. Name an input with text in it.")
-    score = Score(nats, tokens, text_bytes)
-    return {
-        "loss": score.loss,
-        "perplexity": math.exp(score.loss),
-        "bpb": score.bpb,
-        "tokens": tokens,
-        "bytes": int(text_bytes),
-    }
+    if found.files:
+        tell(account(reader.counts, found.left_out))
+    figures = {"loss": total.loss, "perplexity": math.exp(total.loss), "bpb": total.bpb}
+    return figures | {"tokens": total.tokens, "bytes": int(total.text_bytes)}
 
 
 def own_shards(stored: StoredModel) -> Path:
     if stored.checkpoint is None:
         raise UserError("Only a run has held-out text of its own. Name some with --text.")
-    own = stored.checkpoint.folder.parents[1] / "shards"
-    recipe = stored.checkpoint.recipe
-    return own if own.is_dir() else shards_folder(recipe, Corpus.find(recipe.data.train, recipe.data.val))
+    folder, recipe = stored.checkpoint.folder.absolute().parents[1] / "shards", stored.checkpoint.recipe
+    if not folder.is_dir():
+        folder = shards_folder(recipe, find_corpus(recipe))
+    if Shards(folder).digest != stored.checkpoint.state.shards:
+        raise UserError(f"{folder} is not what this model was trained on. Name some held-out text with --text.")
+    return folder
 
 
-def text_parts(files: list[InputFile], tokenizer: Tokenizer, context: int) -> Iterator[HeldOut]:
+def text_parts(reader: Reader, tokenizer: Tokenizer, context: int) -> Iterator[HeldOut]:
     """The text a few megabytes at a time. A document that spans several parts gets the windows of the whole."""
-    windows: list[np.ndarray] = []
     unfinished = None
-    text_bytes = 0
-    for span in spans_of(files):
-        passages = read_span(span)
-        if not passages.texts:
-            continue
+    for passages in reader:
         ids, offsets = tokenizer.encode_all(passages.texts)
         documents, lead = np.split(ids, offsets[1:-1]), tokenizer.end_id
         if unfinished is not None:
             documents, lead = [np.concatenate([unfinished[1:], ids])], int(unfinished[0])
-        windows += windows_of(documents, lead, context)
-        unfinished = None if passages.ends else windows.pop()
-        text_bytes += sum(len(text.encode()) for text in passages.texts)
-        if text_bytes >= SPAN_BYTES:
-            yield HeldOut(windows, text_bytes, context)
-            windows, text_bytes = [], 0
-    yield HeldOut(windows, text_bytes, context)
+        windows = list(windows_of(documents, lead, context))
+        unfinished = windows.pop() if windows and not passages.ends else None
+        yield HeldOut(windows, sum(map(len, passages.encoded)), context)

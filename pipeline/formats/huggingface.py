@@ -11,7 +11,7 @@ from torch import Tensor
 
 import models
 from models.config import ModelConfig
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import Failure, UserError
 from pipeline.files import claim, read_json, replacing, write_json
 from pipeline.formats.names import FAMILIES, links
@@ -108,4 +108,4 @@ def read_export(folder: Path) -> StoredModel:
         return (joined.t() if link.transposed else joined).chunk(len(link.ours))[link.ours.index(ours)]
 
     dtype = next(name for name, dtype in DTYPES.items() if dtype == getattr(torch, settings["dtype"]))
-    return StoredModel(config, Tokenizer.from_folder(folder), weight, dtype)
+    return StoredModel(config, load_tokenizer(folder), weight, dtype)

@@ -7,11 +7,11 @@ from pipeline.errors import UserError
 from pipeline.hardware import Hardware
 from pipeline.recipe.layout import choose_layout
 from pipeline.recipe.schema import Recipe, conflicts
-from pipeline.recipe.sizing import choose_size
+from pipeline.recipe.sizing import Supply, choose_size
 
 LEAST_TRAINING_TOKENS = 256
 # Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.
-MUON_RATES = (0.02, 0.1, 0.008, 0.01)
+MUON_RATES = (0.03, 0.2, 0.012, 0.008)
 ADAMW_RATE = 0.004
 RATES_WIDTH = 128
 RATES_BATCH = 4096
@@ -24,21 +24,22 @@ EVALUATION_SHARE = 0.05
 MOST_EVALUATIONS = 40
 
 
-def derive(given: Recipe, train_tokens: int, heldout_tokens: int, vocab_size: int, hardware: Hardware) -> Recipe:
+def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> Recipe:
     recipe = given.model_copy(deep=True)
     train = recipe.train
     train.fill(ranks=hardware.gpus or 1)
     needed = max(LEAST_TRAINING_TOKENS, (recipe.model.context or 0) + 1)
-    if train_tokens < needed:
-        other_fix = ", or lower model.context" if train_tokens >= LEAST_TRAINING_TOKENS else ""
-        raise UserError(
-            f"The corpus ({', '.join(recipe.data.train)}) is too small to train on: it has {train_tokens:,} tokens "
-            f"besides the held-out text, and needs at least {needed:,}. Add more text{other_fix}."
-        )
-    steps = choose_size(recipe, train_tokens, vocab_size, hardware)
+    for name, tokens in zip(recipe.data.source_names(), supply.sources, strict=True):
+        if tokens < needed:
+            other_fix = ", or lower model.context" if tokens >= LEAST_TRAINING_TOKENS else ""
+            raise UserError(
+                f"{name} is too small to train on: it has {tokens:,} tokens besides the held-out text, "
+                f"and needs at least {needed:,}. Add more text{other_fix}."
+            )
+    steps = choose_size(recipe, supply, vocab_size, hardware)
     if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe.flat())]:
         raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
-    choose_rates(recipe, steps, epochs=steps * train.batch_tokens / train_tokens)
+    choose_rates(recipe, steps, epochs=steps * train.batch_tokens / sum(supply.sources))
 
     model = models.outline(recipe.model.config(vocab_size))
     seconds = steps * train.batch_tokens * model.flops_per_token() / hardware.training_flops(train.ranks)
@@ -51,7 +52,7 @@ def derive(given: Recipe, train_tokens: int, heldout_tokens: int, vocab_size: in
         raise UserError("train.compile needs a C++ compiler and Python's headers. Install them, or leave it out.")
 
     train.fill(eval_tokens=1 << 20)
-    cost_in_steps = min(heldout_tokens, train.eval_tokens) / 3 / train.batch_tokens
+    cost_in_steps = min(supply.heldout, train.eval_tokens) / 3 / train.batch_tokens
     train.fill(eval_every=round_up(max(cost_in_steps / EVALUATION_SHARE, steps / MOST_EVALUATIONS, 10)))
     if not recipe.checkpoint.every_steps:
         recipe.checkpoint.fill(every_minutes=10.0)
@@ -60,11 +61,12 @@ def derive(given: Recipe, train_tokens: int, heldout_tokens: int, vocab_size: in
 
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
-    train.fill(optimizer="muon", clip=1.0, warmup=min(max(steps // 50, 1), 200), decay=0.6)
-    narrowness = math.sqrt(RATES_WIDTH / recipe.model.width)
+    train.fill(optimizer="muon", clip=1.0, warmup=min(max(steps // 50, 1), 200), decay=0.5)
+    narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
     if train.optimizer == "muon":
         matrix, embedding, head, vector = MUON_RATES
+        matrix *= math.sqrt(narrowness)
         train.fill(lr=short(matrix * for_batch))
         scale = train.lr / matrix
         train.fill(embedding_lr=short(embedding * scale), head_lr=short(head * scale * narrowness))
@@ -74,8 +76,8 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
         train.fill(embedding_lr=short(10 * train.lr), head_lr=train.lr, vector_lr=train.lr)
     # A few passes do no harm. Beyond them a model starts to learn its text by heart.
     repeats = max(math.log2(epochs) - 1, 0)
-    recipe.model.fill(dropout=round(min(0.04 * repeats, 0.2), 2))
-    train.fill(weight_decay=short(0.02 + 0.03 * repeats))
+    recipe.model.fill(dropout=round(min(0.02 * repeats, 0.2), 2))
+    train.fill(weight_decay=short(min(0.02 + 0.07 * repeats, 0.3)))
 
 
 def short(number: float) -> float:

@@ -6,7 +6,7 @@ from pipeline.recipe.schema import BUDGETS, Recipe
 # Derived afresh at each start, to suit the machine at hand.
 LAYOUT = ("ranks", "zero", "micro_batch", "offload", "activation_checkpointing", "compile", "stop_at")
 # The data is compared by its contents instead, and the rest has no bearing on the weights.
-FREE = ("out", "sample", "data.", "tokenizer.", "checkpoint.", "train.eval_every", "train.deterministic")
+FREE = ("out", "sample", "data.", "clean.", "tokenizer.", "checkpoint.", "train.eval_every", "train.deterministic")
 
 
 def inherit(given: Recipe, saved: Recipe) -> Recipe:
@@ -25,6 +25,8 @@ def require_same_result(recipe: Recipe, saved: Recipe) -> None:
         for name in before | now
         if now.get(name) != before.get(name) and not name.startswith(FREE) and name.removeprefix("train.") not in LAYOUT
     ]
+    if recipe.data.shares() != saved.data.shares():
+        changes.append("the weights in data.train have changed")
     if changes:
         raise refusal(recipe, "; ".join(changes))
 

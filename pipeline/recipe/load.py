@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from pipeline.errors import UserError
-from pipeline.recipe.schema import ALTERNATIVES, Recipe, all_keys, conflicts
+from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys, conflicts
 
 RECIPE_FILE = "recipe.yaml"
 NULLS = ("", "~", "null")
@@ -49,11 +49,15 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     entries |= {entry[0]: entry for entry in overrides}
 
     known = all_keys()
+    if any(name.partition(".")[0] == "clean" for name in entries):  # To name the section is to ask for it.
+        _, switch, where = entries.pop("clean", ("", None, "command line"))
+        if switch or "clean.enabled" not in entries:
+            entries["clean.enabled"] = "clean.enabled", switch or "true", where
     values: dict[str, Any] = {}
     for name, value, where in entries.values():
         if name in known and value is not None:
             values[name] = value
-        elif name not in known and not (value is None and name in Recipe.model_fields):
+        elif name not in known and not (value in (None, {}) and name in Recipe.model_fields):
             problems.append(f"{where}: {unknown_key(name, list(known))}")
     if complete:
         problems += [
@@ -64,13 +68,20 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     except ValidationError as invalid:
         for error in invalid.errors():
             name = ".".join(map(str, error["loc"][:2]))
-            problems.append(f"{entries[name][2]}: {name} cannot be {error['input']!r}. {error['msg']}.")
+            problems.append(f"{entries[name][2]}: {explain(name, error)}")
             values.pop(name, None)
         recipe = Recipe.model_validate(nested(values))
     problems += [f"{entries[name][2]}: {name}: {problem}" for name, problem in conflicts(recipe.flat())]
     if problems:
         raise UserError("\n  ".join(["The recipe cannot be used:", *problems]))
     return recipe
+
+
+def explain(name: str, error: Any) -> str:
+    if error["type"] in ("extra_forbidden", "missing"):
+        others = ", ".join(list(Input.model_fields)[1:])
+        return f"an entry of {name} has a path, and may have: {others}. See its `{error['loc'][-1]}`."
+    return f"{name} cannot be {error['input']!r}. {error['msg']}."
 
 
 def unknown_key(name: str, known: list[str]) -> str:
@@ -128,7 +139,7 @@ def parse(source: str | bytes, name: str) -> yaml.Node | None:
 
 
 def leaves(name: str, node: yaml.Node, line: int) -> list[tuple[str, yaml.Node, int]]:
-    if isinstance(node, yaml.MappingNode):
+    if isinstance(node, yaml.MappingNode) and "." not in name and node.value:
         return [(f"{name}.{key.value}", value, key.start_mark.line) for key, value in node.value]
     return [(name, node, line)]
 
@@ -137,6 +148,7 @@ def plain(node: yaml.Node, depth: int = 0) -> Any:
     """Scalars stay text until their key's type reads them, so `out: 010` and `out: no` name those folders."""
     if isinstance(node, yaml.ScalarNode):
         return None if node.style is None and node.value in NULLS else node.value
+    # No key takes more than a list of mappings, and an alias may contain itself.
     if isinstance(node, yaml.SequenceNode):
-        return [] if depth else [plain(item, depth + 1) for item in node.value]
-    return {str(key.value): ... for key, _ in node.value}  # No key takes a mapping: this is for the message.
+        return [] if depth else [plain(item, 1) for item in node.value]
+    return {} if depth > 1 else {str(key.value): plain(value, 2) for key, value in node.value}

@@ -1,13 +1,16 @@
 """Every key of a recipe, with its meaning and its range."""
 
 from collections.abc import Iterator
+from fractions import Fraction
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_serializer, model_validator
 
 from models import FAMILIES
 from models.config import ModelConfig
+from pipeline.data.reading.model import Reading
 
 LEAST_VOCAB_SIZE = 257  # every byte, and the end of text
 BUDGETS = ("tokens", "steps", "epochs", "minutes")
@@ -28,7 +31,7 @@ def whole_number(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | dict) else value
 
 
 def precision_name(value: Any) -> Any:
@@ -58,9 +61,71 @@ class Section(BaseModel):
                 setattr(self, name, value)
 
 
+class Input(Section):
+    """An entry of `data.train` or `data.val`. A bare name is one with only a path."""
+
+    path: str = Field(min_length=1)
+    weight: Positive | None = None
+    field: str | None = None
+    split: str | None = None
+    encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_name(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_serializer
+    def to_name(self) -> str | dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given if len(given) > 1 else self.path
+
+
+InputList = Annotated[list[Input], BeforeValidator(listed)]
+
+
 class Data(Section):
-    train: Names = key("Files, folders, globs or shard folders to train on.", [])
-    val: Names = key("Held-out text. Left out: 5% of the training text, up to 2 MiB.", [])
+    train: InputList = key("Inputs or shard folders. Entries of {path, weight} make a mixture.", [])
+    val: InputList = key("Held-out text. Left out: 5% of the training text, up to 2 MiB for each source.", [])
+    field: str = key("A record's text. Dots reach into nested records.", "text", min_length=1)
+    split: str | None = key("Cut text files into documents: line, paragraph, or a separator.", min_length=1)
+    encoding: str = key("How the files' text is encoded.", "utf-8")
+    skip_bad: bool = key("List bad records in bad-records.jsonl, and go on.", False)
+
+    @property
+    def is_mixture(self) -> bool:
+        return any(entry.weight for entry in self.train)
+
+    def reading(self, entry: Input) -> Reading:
+        return Reading(
+            entry.field or self.field, entry.split or self.split, entry.encoding or self.encoding, self.skip_bad
+        )
+
+    def shares(self) -> list[Fraction]:
+        """Of each source. They are exact, so that 0.7 and 0.3 give seven samples in ten."""
+        weights = [Fraction(str(entry.weight)) for entry in self.train] if self.is_mixture else [Fraction(1)]
+        return [weight / sum(weights) for weight in weights]
+
+    def source_names(self) -> list[str]:
+        """Each path, less the folders that they all share."""
+        paths = [entry.path for entry in self.train]
+        if not self.is_mixture:
+            return [", ".join(paths)]
+        parts = [path.rstrip("/").split("/") for path in paths]
+        levels = zip(*(each[:-1] for each in parts), strict=False)
+        shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+        names = ["/".join(each[shared:]) for each in parts]
+        return [name if names.count(name) == 1 else f"{name} ({index + 1})" for index, name in enumerate(names)]
+
+
+class Clean(Section):
+    enabled: bool = key("Clean the training text first. Any key of this section, or `clean: true`, turns it on.", False)
+    dedup: Literal["near", "exact", "none"] = key("Which copies to drop: near, exact or none.", "near")
+    quality: bool = key("Apply Gopher's quality rules, which suit English prose.", False)
+    repetition: bool = key("Apply Gopher's repetition rules.", False)
+    languages: Names = key("Keep only these languages, such as en or te.", [])
+    mask: bool = key("Replace e-mail and IP addresses.", False)
+    against: Names = key("Drop documents that overlap these evaluation sets.", [])
 
 
 class Tokenizer(Section):
@@ -68,6 +133,7 @@ class Tokenizer(Section):
         "Train a byte-level BPE with this many tokens.", ge=LEAST_VOCAB_SIZE
     )
     name: str | None = key("Use this tokenizer: a tokenizer.json, its folder, a hub name or a tiktoken encoding.")
+    special_tokens: Names = key("For a tokenizer that is trained: they take the first ids, in order.", [])
 
 
 class Model(Section):
@@ -129,6 +195,7 @@ class Recipe(Section):
     seed: int = key("Seeds the initial weights, the data order and dropout.", 0, ge=0)
     sample: str | None = key("A prompt that `run` continues at its end, to show the model at work.")
     data: Data = Field(default_factory=Data)
+    clean: Clean = Field(default_factory=Clean)
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
     model: Model = Field(default_factory=Model)
     train: Train = Field(default_factory=Train)
@@ -144,6 +211,8 @@ class Recipe(Section):
     def to_yaml(self) -> str:
         """`stop_at` is left out: it belongs to one start, not to the run."""
         values = self.model_dump(exclude_none=True, exclude={"train": {"stop_at"}})
+        if not self.clean.enabled:
+            del values["clean"]
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
@@ -162,6 +231,12 @@ def conflicts(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
         given = [f"{section}.{name}" for name in names if f"{section}.{name}" in values]
         if len(given) > 1:
             yield given[-1], f"{' and '.join(given)} are alternatives. Give only one of them."
+    for name in ("data.train", "data.val"):
+        weighted = [isinstance(entry, dict) and "weight" in entry for entry in values[name]]
+        if any(weighted) and (name == "data.val" or not all(weighted)):
+            yield name, "weights go on every entry of data.train or on none, and never on data.val."
+    if values["tokenizer.special_tokens"] and "tokenizer.name" in values:
+        yield "tokenizer.special_tokens", "a named tokenizer has its own. Leave out one of the two."
     for whole_key, part_key in (("model.width", "model.heads"), ("model.heads", "model.kv_heads")):
         whole, part = values.get(whole_key), values.get(part_key)
         if whole and part and whole % part:

@@ -2,6 +2,8 @@
 
 import math
 from bisect import bisect_right
+from fractions import Fraction
+from typing import NamedTuple
 
 import models
 from pipeline.hardware import Hardware
@@ -14,6 +16,8 @@ LADDER = [
 ]  # fmt: skip
 # A budget goes furthest in the largest model that still sees this many tokens for each of its parameters.
 TOKENS_PER_PARAMETER = 8
+# Where text is the limit and time is not, a larger model does better, down to this many with the repeats.
+LEAST_TOKENS_PER_PARAMETER = 4
 # With no budget given, a model sees no more than this, and the run should be over in about these hours.
 MOST_TOKENS_PER_PARAMETER = 40
 HOURS_ON_CPU = 1
@@ -21,6 +25,18 @@ HOURS_ON_GPU = 8
 MAX_EPOCHS = 12
 LEAST_STEPS = 50
 BYTES_PER_TOKEN = 4
+
+
+class Supply(NamedTuple):
+    """How much text there is, in tokens."""
+
+    sources: list[int]
+    heldout: int
+    before_a_repeat: int  # what a run reads before any source starts over
+
+    @classmethod
+    def of(cls, sources: list[int], shares: list[Fraction], heldout: int) -> "Supply":
+        return cls(sources, heldout, int(min(tokens / share for tokens, share in zip(sources, shares, strict=True))))
 
 
 def power_of_two(number: float) -> int:
@@ -71,22 +87,23 @@ def batch_tokens_for(tokens: float, context: int, least: int) -> int:
     return context * power_of_two(max(tokens ** (2 / 3) / 8, least) / context)
 
 
-def choose_size(recipe: Recipe, corpus_tokens: int, vocab_size: int, hardware: Hardware) -> int:
+def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> int:
     """Fills in the model's shape, the batch and the steps. Returns the steps, estimated if the budget is time."""
     train = recipe.train
     train.fill(max_epochs=MAX_EPOCHS)
+    is_counted = bool(train.steps or train.tokens or train.epochs)
 
     def candidate(rung: int) -> tuple[Model, int, float]:
         """A model, its size, and the tokens that it would see."""
-        model = shaped(recipe.model, *LADDER[rung], corpus_tokens, train.batch_tokens)
+        model = shaped(recipe.model, *LADDER[rung], min(supply.sources), train.batch_tokens)
         outline = models.outline(model.config(vocab_size))
         parameters = outline.flops_per_token() // 6
         if train.steps:
             usual_batch = batch_tokens_for(TOKENS_PER_PARAMETER * parameters, model.context, 0)
             return model, parameters, train.steps * (train.batch_tokens or usual_batch)
         if train.tokens or train.epochs:
-            return model, parameters, train.tokens or (train.epochs or 0) * corpus_tokens
-        tokens = min(flops_allowed(recipe, hardware) / (6 * parameters), train.max_epochs * corpus_tokens)
+            return model, parameters, train.tokens or (train.epochs or 0) * sum(supply.sources)
+        tokens = min(flops_allowed(recipe, hardware) / (6 * parameters), train.max_epochs * supply.before_a_repeat)
         return (
             model,
             parameters,
@@ -95,7 +112,9 @@ def choose_size(recipe: Recipe, corpus_tokens: int, vocab_size: int, hardware: H
 
     def is_too_large(rung: int) -> bool:
         _, parameters, tokens = candidate(rung)
-        return min(tokens, train.max_epochs * corpus_tokens) < TOKENS_PER_PARAMETER * parameters
+        most_text = train.max_epochs * sum(supply.sources)
+        affordable = tokens if is_counted else flops_allowed(recipe, hardware) / (6 * parameters)
+        return affordable < TOKENS_PER_PARAMETER * parameters or most_text < LEAST_TOKENS_PER_PARAMETER * parameters
 
     if recipe.model.width:
         rung = min(range(len(LADDER)), key=lambda rung: abs(LADDER[rung][1] - recipe.model.width))

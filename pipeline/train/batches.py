@@ -14,6 +14,7 @@ from torch import Tensor
 from models.layers.head import UNSCORED
 from pipeline.data.shards import Shards
 from pipeline.recipe.schema import Recipe
+from pipeline.train.mixture import Mixture
 from pipeline.train.order import window_starts
 from pipeline.train.world import World
 
@@ -28,6 +29,7 @@ class Batch(NamedTuple):
 class NextTokenBatches:
     def __init__(self, shards: Shards, recipe: Recipe, world: World) -> None:
         self.shards, self.seed, self.world = shards, recipe.seed, world
+        self.mixture = Mixture(recipe.data.shares())
         self.context = recipe.model.context
         self.sequences = recipe.train.batch_tokens // self.context
         # Every rank makes as many passes, all of one shape. Unscored rows fill the gaps.
@@ -39,9 +41,13 @@ class NextTokenBatches:
         samples = np.arange((step - 1) * self.sequences, step * self.sequences)[self.world.rank :: self.world.size]
         inputs = np.zeros((self.passes * self.rows, self.context), np.int64)
         targets = np.full_like(inputs, UNSCORED)
-        for row, start in enumerate(window_starts(samples, self.shards.train_tokens, self.context, self.seed).tolist()):
-            window = self.shards.read_training(start, self.context + 1)
-            inputs[row], targets[row] = window[:-1], window[1:]
+        sources, numbers = self.mixture.locate(samples)
+        for source in np.unique(sources).tolist():
+            rows, text = np.flatnonzero(sources == source), self.shards.training[source]
+            starts = window_starts(numbers[rows], text.tokens, self.context, self.seed, source)
+            for row, start in zip(rows, starts.tolist(), strict=True):
+                window = text.read(start, self.context + 1)
+                inputs[row], targets[row] = window[:-1], window[1:]
         both = [torch.from_numpy(array) for array in (inputs, targets)]
         if self.world.device.type == "cuda":
             torch.cuda.set_device(self.world.device)  # A new thread starts on the first GPU.

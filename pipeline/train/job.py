@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,7 +12,6 @@ from models.layers.initial import draw
 from pipeline.console import progress
 from pipeline.data.shards import Shards
 from pipeline.errors import Failure, UserError
-from pipeline.evaluate.heldout import HeldOut, Score
 from pipeline.files import claim
 from pipeline.hardware import keep_freed_memory
 from pipeline.prepare import Plan, announce, plan_run
@@ -27,6 +25,7 @@ from pipeline.train.partition import Part
 from pipeline.train.saving import Saver
 from pipeline.train.schedule import Schedule
 from pipeline.train.stopping import stop_requests
+from pipeline.train.validation import Validation
 from pipeline.train.world import World
 
 
@@ -66,15 +65,14 @@ def run_plan(plan: Plan, world: World) -> None:
             show = stack.enter_context(progress("train"))
             metrics = stack.enter_context(closing(Metrics(Path(recipe.out), plan.start.metrics_bytes, show)))
         batches = stack.enter_context(closing(NextTokenBatches(shards, recipe, world).starting_at(plan.start.step + 1)))
-        heldout = HeldOut.of_shards(shards, recipe.model.context, recipe.train.eval_tokens)
         end = train_steps(
             recipe,
             plan.start,
             engine,
             batches,
-            Schedule(recipe.train, shards.train_tokens),
-            partial(evaluate, engine, heldout, recipe.train.micro_batch),
-            Saver(recipe, shards, engine, plan.start),
+            Schedule(recipe.train, plan.supply.before_a_repeat),
+            Validation(engine, shards, recipe),
+            Saver(recipe, shards, engine, plan.start, plan.supply.before_a_repeat),
             metrics,
             signals,
             clock,
@@ -103,16 +101,6 @@ def start_engine(plan: Plan, shards: Shards, world: World) -> Engine:
 
     engine.set_state(initial, {})
     return engine
-
-
-def evaluate(engine: Engine, heldout: HeldOut, micro_batch: int) -> Score:
-    world = engine.world
-    engine.model.eval()
-    # Its batches come in many shapes, each of which would be compiled anew.
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-        losses = [engine.loss(*batch).double() for batch in heldout.batches(micro_batch, world.rank, world.size)]
-    engine.model.train()
-    return heldout.score(world.sum(torch.stack(losses).sum())[0])
 
 
 def require_complete(end: Position, recipe: Recipe) -> None:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from models.layers.initial import seed_from
 from pipeline.errors import Failure
-from pipeline.evaluate.heldout import Score
 from pipeline.recipe.schema import Recipe
 from pipeline.train.batches import Batch
 from pipeline.train.checkpoint import Position
@@ -28,7 +27,7 @@ def train_steps(
     engine: Engine,
     batches: Iterator[Batch],
     schedule: Schedule,
-    evaluate: Callable[[], Score],
+    evaluate: Callable[[], dict[str, Any]],
     saver: Saver,
     metrics: Metrics | None,
     stop_signals: list[int],
@@ -59,8 +58,8 @@ def train_steps(
         if skips:
             line["skipped"] = True
         if position.finished or step % train.eval_every == 0:
-            score = evaluate()
-            position.val_loss, position.val_bpb = line["val_loss"], line["val_bpb"] = score.loss, score.bpb
+            line |= evaluate()
+            position.val_loss, position.val_bpb = line["val_loss"], line["val_bpb"]
         if world.device.type == "cuda":
             line["peak_memory"] = torch.cuda.max_memory_allocated()
         if metrics:

@@ -1,12 +1,12 @@
 """metrics.jsonl, and the progress that a person sees."""
 
-import json
-import math
 import os
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from pipeline.console import amount, duration, say
 
@@ -24,8 +24,7 @@ class Metrics:
         self.recent: deque[tuple[float, int, float]] = deque(maxlen=RECENT_STEPS)
 
     def record(self, line: dict[str, Any], progress: float) -> None:
-        finite = {name: value if value is None or math.isfinite(value) else None for name, value in line.items()}
-        self.file.write(json.dumps(finite).encode() + b"\n")
+        self.file.write(orjson.dumps(line) + b"\n")  # What is not finite becomes null.
         self.recent.append((line["seconds"], line["tokens"], progress))
         seconds, tokens, gained = (now - then for now, then in zip(self.recent[-1], self.recent[0], strict=True))
         if seconds and gained:
@@ -38,6 +37,8 @@ class Metrics:
             say(f"step {line['step']:,} was skipped: its gradient was not finite.")
         if "val_loss" in line:
             say(f"step {line['step']:,}  held-out loss {line['val_loss']:.4f}  ({line['val_bpb']:.4f} bits per byte)")
+        for name, figures in line.get("sources", {}).items():
+            say(f"  {figures['val_loss']:.4f}  ({figures['val_bpb']:.4f} bits per byte)  {name}")
 
     def secure(self) -> int:
         """Puts the lines so far on the disk, and returns their length."""

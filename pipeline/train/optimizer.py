@@ -13,7 +13,7 @@ from pipeline.train.muon import Orthogonaliser
 from pipeline.train.partition import Part, Shapes
 from pipeline.train.world import World
 
-ADAM_BETAS = (0.9, 0.95)
+ADAM_BETAS = (0.8, 0.95)
 ADAM_EPSILON = 1e-8
 MUON_MOMENTUM = 0.95
 

@@ -22,8 +22,9 @@ DELETING = ".deleting"
 
 
 class Saver:
-    def __init__(self, recipe: Recipe, shards: Shards, engine: Engine, start: Position) -> None:
+    def __init__(self, recipe: Recipe, shards: Shards, engine: Engine, start: Position, fresh_tokens: int) -> None:
         self.recipe, self.shards, self.engine, self.world = recipe, shards, engine, engine.world
+        self.fresh_tokens = fresh_tokens
         self.run = Path(recipe.out)
         self.folder = self.run / checkpoint.CHECKPOINTS
         self.saved_at = start.seconds
@@ -36,7 +37,7 @@ class Saver:
     def is_due(self, position: Position) -> bool:
         settings = self.recipe.checkpoint
         # Once the text repeats, the held-out loss may turn, so each new best is worth keeping.
-        may_overfit = position.step * self.recipe.train.batch_tokens > self.shards.train_tokens
+        may_overfit = position.step * self.recipe.train.batch_tokens > self.fresh_tokens
         return (
             position.finished
             or position.before_decay

@@ -1,0 +1,1 @@
+"""The `clean` stage: filters, duplicate removal and decontamination."""

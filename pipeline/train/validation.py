@@ -1,0 +1,43 @@
+"""The held-out loss during a run, with the work shared among the ranks."""
+
+from typing import Any
+
+import torch
+
+from pipeline.data.corpus import VAL
+from pipeline.data.shards import Shards
+from pipeline.evaluate.heldout import HeldOut, Score
+from pipeline.recipe.schema import Recipe
+from pipeline.train.engine import Engine
+
+
+class Validation:
+    def __init__(self, engine: Engine, shards: Shards, recipe: Recipe) -> None:
+        self.engine, self.micro_batch = engine, recipe.train.micro_batch
+        self.scored_sources = shards.scored_sources
+        self.names = recipe.data.source_names() if len(shards.training) > 1 else []
+        sources = list(shards.manifest.heldout_bytes)
+        most_tokens = max(recipe.train.eval_tokens // len(sources), 1)
+        self.parts = {
+            source: HeldOut.of_shards(shards, source, recipe.model.context, most_tokens) for source in sources
+        }
+
+    def __call__(self) -> dict[str, Any]:
+        """The fields that this step's metrics gain."""
+        self.engine.model.eval()
+        # Its batches come in many shapes, each of which would be compiled anew.
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            scores = {source: self.score(part) for source, part in self.parts.items()}
+        self.engine.model.train()
+        figures = fields_of(Score.pooled([scores[source] for source in self.scored_sources]))
+        by_source = {self.names[source]: fields_of(scores[source]) for source in scores if self.names and source != VAL}
+        return figures | {"sources": by_source} if by_source else figures
+
+    def score(self, part: HeldOut) -> Score:
+        world = self.engine.world
+        losses = [self.engine.loss(*batch).double() for batch in part.batches(self.micro_batch, world.rank, world.size)]
+        return part.score(world.sum(torch.stack(losses).sum())[0])
+
+
+def fields_of(score: Score) -> dict[str, Any]:
+    return {"val_loss": score.loss, "val_bpb": score.bpb}
