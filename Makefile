@@ -7,6 +7,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUNTIME := $(VENV)/.runtime
 DEV := $(VENV)/.dev
+PEERS := .peers/.installed
 # Isolated builds: one of DeepSpeed that can see torch and a GPU asks for nvcc.
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
@@ -36,7 +37,7 @@ install: $(RUNTIME)
 test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not gpu"
 
-test-slow: $(DEV)
+test-slow: $(DEV) $(PEERS)
 	$(BIN)/pytest -m "slow or gpu"
 
 lint: $(DEV)
@@ -44,8 +45,9 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(DEV)
-	$(BIN)/python -m benchmarks.shard_speed
+bench: $(DEV) $(PEERS)
+	$(BIN)/python -m benchmarks.data_speed
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed
 
 $(RUNTIME): pyproject.toml constraints.txt
@@ -57,6 +59,11 @@ $(RUNTIME): pyproject.toml constraints.txt
 
 $(DEV): $(RUNTIME)
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+$(PEERS): benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 # gpu-check installs nothing from a network. It uses the tests' environment if there is one, and

@@ -1,18 +1,26 @@
 """Text to measure on, and ways to time a command."""
 
 import json
+import random
 import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
+import orjson
 import psutil
 
 FROMZERO = [sys.executable, "-m", "pipeline"]
+PEERS = Path(__file__).parents[1] / ".peers"
+DATATROVE = [PEERS / "bin" / "python", "-m", "benchmarks.peers.datatrove_stages"]
+SUFFIXES = {".py", ".pyi", ".pyx", ".h", ".hpp", ".cpp", ".rst", ".md"}
+LETTERS = b"abcdefghijklmnopqrstuvwxyz"
 
 
 class Timing(NamedTuple):
@@ -40,15 +48,23 @@ def timed(*command: object) -> Timing:
         return Timing(seconds, peak, stdout.read())
 
 
-def write_source_corpus(path: Path, least_bytes: int) -> None:
-    """JSON Lines of the Python files installed here: real text that needs no download. It repeats if they run out."""
-    roots = {Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib")}
-    files = sorted({file for root in roots for file in root.rglob("*.py") if file.is_file()})
-    with path.open("w") as corpus:
+def source_texts() -> Iterator[str]:
+    """The code and manuals that are installed here, in a fixed shuffle: real text that needs no download.
+
+    Once they run out they come again with their letters exchanged, so as not to be copies.
+    """
+    roots = {PEERS, *(Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib"))}
+    files = sorted({file for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES and file.is_file()})
+    random.Random(0).shuffle(files)
+    for shift in count():
+        exchange = bytes.maketrans(LETTERS, LETTERS[shift % 26 :] + LETTERS[: shift % 26])
+        yield from filter(None, (file.read_bytes().translate(exchange).decode(errors="ignore") for file in files))
+
+
+def write_corpus(path: Path, texts: Iterator[str], least_bytes: int) -> None:
+    with path.open("wb") as corpus:
         while corpus.tell() < least_bytes:
-            for file in files:
-                if corpus.tell() < least_bytes and (text := file.read_text(errors="ignore")):
-                    corpus.write(json.dumps({"text": text}) + "\n")
+            corpus.write(orjson.dumps({"text": next(texts)}) + b"\n")
 
 
 def steady_rate(step_ends: list[float], batch_tokens: int) -> float:

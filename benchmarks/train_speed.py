@@ -33,7 +33,7 @@ def main() -> None:
             for compiled in (False, True):
                 run = folder / f"run-{number}-{compiled}"
                 rates.setdefault(("fromzero", compiled), []).append(train(run, *recipe, f"train.compile={compiled}")[0])
-                peer = timed(sys.executable, "-m", "benchmarks.peer_trainer", run)
+                peer = timed(sys.executable, "-m", "benchmarks.peers.trainer", run)
                 step_ends = json.loads(peer.stdout.splitlines()[-1])
                 rates.setdefault(("Trainer", compiled), []).append(steady_rate(step_ends, BATCH_TOKENS))
     print(f"{SHAPE}, {precision}, {BATCH_TOKENS} tokens a step, median of {ROUNDS}")

@@ -35,7 +35,7 @@ def jaccard(first, second):
 
 
 def altered(words, reached, spare_words, chance):
-    """Changes words at random, and returns the last version before the similarity meets `reached` and the first after."""
+    """Changes words at random until the similarity meets `reached`. Returns the last two versions."""
     before, after = list(words), list(words)
     while not reached(jaccard(words, after)):
         before = list(after)
@@ -96,7 +96,7 @@ def test_changed_settings_and_inputs_are_redone(clean, tmp_path):
 
 
 def test_the_quality_and_repetition_rules_name_what_they_drop(clean):
-    prose = " ".join(f"{sentence} That is the way of it." for sentence in documents(1, 1, 9)[0].split("\n")[:3])
+    prose = " ".join(f"{sentence} That is the way of it." for sentence in "\n".join(documents(9)).split("\n")[:6])
     prose = re.sub(r"\d+", "some", prose) + " Nobody with any sense would have wanted things to be otherwise here."
     _, dropped = clean([prose, "Too short.", prose.replace(" ", " #")], "--quality", "--dedup", "none")
     assert [entry["reason"] for entry in dropped] == ["quality:too_short", "quality:hash_signs"]
@@ -108,7 +108,7 @@ def test_only_the_chosen_languages_are_kept(clean, tmp_path):
     texts = ["The weather is lovely this morning.", "Das Wetter ist heute Morgen sehr schön.", "తెలుగు భాష తియ్యదనం"]
     kept, dropped = clean(texts, "--language", "en,te")
     assert (kept, dropped[0]["reason"]) == (texts[::2], "language:de")
-    assert "not a known language" in refusal("clean", tmp_path / "input.jsonl", "--out", tmp_path, "--language", "xx")
+    assert "not a known" in refusal("clean", tmp_path / "input.jsonl", "--out", tmp_path / "out", "--language", "xx")
 
 
 def test_addresses_are_masked_and_their_lookalikes_are_not(clean):

@@ -51,9 +51,9 @@ def finished(corpus, tmp_path_factory):
 def test_run_goes_from_text_to_an_export_and_reports_it(finished):
     folder, result = finished
     reported, log = json.loads(result.stdout), metrics(folder / "run")
-    assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= set(
-        os.listdir(folder / "run")
-    )
+    assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= {
+        path.name for path in (folder / "run").iterdir()
+    }
     assert [line["step"] for line in log] == list(range(1, 21))
     assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds"} for line in log)
     assert (reported["val_loss"], reported["val_bpb"]) == (log[-1]["val_loss"], log[-1]["val_bpb"])

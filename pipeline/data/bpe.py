@@ -26,8 +26,9 @@ SPLIT_PATTERN = (
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 # The look-ahead forces a backtracking engine, which would be most of the training time. It only parts the last
-# space of a run from the others, so `mark_last_spaces` puts a zero byte there, and this pattern skips those.
+# space of a run from the others, so `with_breaks` puts a zero byte there, and this pattern skips those.
 COUNTING_PATTERN = SPLIT_PATTERN.replace(r"|\s+(?!\S)", "").replace("[^", r"[^\x00")
+LONG_WORD_BYTES = 128
 
 
 def train_tokenizer(corpus: Corpus, out: Path, vocab_size: int, special_tokens: Sequence[str]) -> dict[str, Any]:
@@ -61,7 +62,7 @@ def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
     say(f"Training a tokenizer of {vocab_size:,} tokens on {amount(sum(map(len, sample.blocks)))} bytes of text.")
     trainer = rustbpe.Tokenizer()
     batches = (b"\0".join(sample.blocks[first : first + 32]) for first in range(0, len(sample.blocks), 32))
-    texts = (mark_last_spaces(batch).decode() for batch in batches)
+    texts = (with_breaks(batch).decode() for batch in batches)
     trainer.train_from_iterator(texts, vocab_size - len(specials), buffer_size=128, pattern=COUNTING_PATTERN)
     ranks = {spell(bytes(token)): rank for token, rank in trainer.get_mergeable_ranks()}
     tokens = sorted(ranks, key=ranks.__getitem__)
@@ -73,11 +74,15 @@ def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
     return adopt(reference, next(token for token in USUAL_END_TOKENS if token in specials))
 
 
-def mark_last_spaces(text: bytes) -> bytes:
+def with_breaks(text: bytes) -> bytes:
+    """Puts a zero byte before the last space of a run, and into very long words, which would become useless tokens."""
     codes = np.frombuffer(text, np.uint8)
     is_space = (codes == ord(" ")) | (codes == ord("\t"))
     last_spaces = np.flatnonzero(is_space[:-2] & is_space[1:-1] & (codes[2:] > ord(" "))) + 1
-    return np.insert(codes, last_spaces, 0).tobytes()
+    rows = codes[: len(codes) - len(codes) % LONG_WORD_BYTES].reshape(-1, LONG_WORD_BYTES)
+    unbroken = np.flatnonzero((rows.min(axis=1) > ord(" ")) | (rows.max(axis=1) <= ord(" ")))
+    character_starts = unbroken * LONG_WORD_BYTES + (rows[unbroken, :4] & 0xC0 != 0x80).argmax(axis=1)
+    return np.insert(codes, np.concatenate([last_spaces, character_starts]), 0).tobytes()
 
 
 def halves(token: str, ranks: dict[str, int]) -> tuple[str, str]:

@@ -96,6 +96,11 @@ def refuse_utf16(head: bytes) -> None:
         raise Unreadable("this is UTF-16, or not text at all. Give --encoding utf-16, or save it as UTF-8.")
 
 
+def cut_at(edge: re.Match[bytes]) -> int:
+    """Its end, unless an empty group marks another place."""
+    return edge.end(edge.lastindex or 0)
+
+
 class Window:
     """The bytes that have been read and not yet taken."""
 
@@ -106,7 +111,7 @@ class Window:
         self.is_exhausted = False
 
     def find_edge(self, start: int, stop: int) -> int | None:
-        """Where the first edge that begins in this range ends. The end of the file is one."""
+        """Where to cut, at the first edge that begins in this range. The end of the file is one."""
         while start < stop:
             while not self.is_exhausted and len(self.data) < start + 2 * MARGIN:
                 self.data += (more := self.read())
@@ -114,7 +119,7 @@ class Window:
             if start >= len(self.data):
                 return len(self.data)
             if found := self.edge.search(self.data, start):
-                return found.end() if found.start() < stop else None
+                return cut_at(found) if found.start() < stop else None
             start = len(self.data) if self.is_exhausted else len(self.data) - MARGIN
         return None
 
@@ -162,7 +167,7 @@ def chunks(span: Span, edge: re.Pattern[bytes]) -> Iterator[Chunk]:
 
 def whole_records(window: Window, line: int, begins: bool) -> Iterator[Chunk]:
     """What stands before the last edge in the window."""
-    stop = max((found.end() for found in window.edge.finditer(window.data, window.start, 2 * CHUNK_BYTES)), default=0)
+    stop = max(map(cut_at, window.edge.finditer(window.data, window.start, 2 * CHUNK_BYTES)), default=0)
     if data := window.take(stop):
         yield Chunk(line, data.removeprefix(codecs.BOM_UTF8), begins, False)
 
