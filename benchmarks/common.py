@@ -48,17 +48,19 @@ def timed(*command: object) -> Timing:
         return Timing(seconds, peak, stdout.read())
 
 
-def source_texts() -> Iterator[str]:
+def source_texts(characters: int = 100_000) -> Iterator[str]:
     """The code and manuals that are installed here, in a fixed shuffle: real text that needs no download.
 
-    Once they run out they come again with their letters exchanged, so as not to be copies.
+    Once they run out they come again with their letters exchanged, so as not to be copies. Long files are cut,
+    since `datasets` fails on a record of a few hundred kilobytes.
     """
     roots = {PEERS, *(Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib"))}
     files = sorted({file for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES and file.is_file()})
     random.Random(0).shuffle(files)
     for shift in count():
         exchange = bytes.maketrans(LETTERS, LETTERS[shift % 26 :] + LETTERS[: shift % 26])
-        yield from filter(None, (file.read_bytes().translate(exchange).decode(errors="ignore") for file in files))
+        for text in (file.read_bytes().translate(exchange).decode(errors="ignore") for file in files):
+            yield from (text[start : start + characters] for start in range(0, len(text), characters))
 
 
 def write_corpus(path: Path, texts: Iterator[str], least_bytes: int) -> None:

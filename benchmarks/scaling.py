@@ -16,9 +16,7 @@ def one_file(folder: Path, scale: int) -> None:
 
 
 def small_files(folder: Path, scale: int) -> None:
-    size = SMALL_FILE_CHARACTERS
-    pages = (text[start : start + size] for text in source_texts() for start in range(0, len(text), size))
-    for number, page in enumerate(islice(pages, scale * 20_000)):
+    for number, page in enumerate(islice(source_texts(SMALL_FILE_CHARACTERS), scale * 20_000)):
         (folder / f"{number}.txt").write_text(page)
 
 
