@@ -12,7 +12,7 @@ PEERS := .peers/.installed
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run clean-text tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
+.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -26,6 +26,9 @@ tokenizer shard train export: $(RUNTIME)
 clean-text: $(RUNTIME)
 	$(BIN)/fromzero run "$$RECIPE" $(ARGS) --until clean
 
+plan submit: $(RUNTIME)
+	$(BIN)/fromzero $@ "$$RECIPE" $(ARGS)
+
 eval: $(RUNTIME)
 	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"}
 
@@ -38,7 +41,7 @@ test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow and not gpu"
 
 test-slow: $(DEV) $(PEERS)
-	$(BIN)/pytest -m "slow or gpu"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow or gpu"
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -49,6 +52,7 @@ bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.data_speed
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.checkpoint_speed
 
 $(RUNTIME): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -86,5 +90,5 @@ gpu-wheels: $(RUNTIME)
 	$(BIN)/python -m pip wheel --quiet --use-pep517 --no-deps --constraint constraints.txt --wheel-dir .wheels deepspeed
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 	  --constraint constraints.txt --dest .wheels \
-	  click einops backports.zstd fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest rustbpe xxhash zarr
+	  click einops filelock safetensors backports.zstd fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest rustbpe xxhash zarr
 	rm .wheels/numpy-*

@@ -1,6 +1,7 @@
 """Text to measure on, and ways to time a command."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -31,6 +32,7 @@ class Timing(NamedTuple):
 
 def timed(*command: object) -> Timing:
     with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        os.sync()  # or else a command that flushes its own files would also wait for the last one's
         start = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), stdout=stdout, stderr=stderr)
         peak = 0

@@ -15,6 +15,8 @@ from pipeline import hardware
 from pipeline.data.bpe import SPLIT_PATTERN
 from pipeline.data.tokenizer_sources import byte_level, spell
 from pipeline.inspection import config_of
+from pipeline.recipe.estimate import estimate
+from pipeline.recipe.layout import memory_per_rank
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.sizing import power_of_two
 
@@ -46,9 +48,12 @@ def main(overrides: list[str]) -> None:
                 f"train.steps={STEPS}",
                 f"train.compile={machine.can_compile}",
             ]
+            complete, config, _ = estimate(load_recipe(arguments), machine)
+            planned = sum(memory_per_rank(models.outline(config), complete.train, machine))
             rate, log = train(Path(scratch, "run"), *arguments)
         mfu = f"{rate * flops / machine.peak_flops:.1%}" if machine.peak_flops else "unknown"
-        memory = f"{log[-1]['peak_memory'] / 2**30:.1f} GiB" if machine.gpus else "unknown"
+        peak = f"{log[-1]['peak_memory'] / 2**30:.1f} GiB" if machine.gpus else "unknown"
+        memory = f"{peak} (planned: {planned / 2**30:.1f} GiB)"
         print(
             f"{name:<12}{rate:10,.0f} tokens/s   MFU {mfu}   peak memory {memory}   {batch_tokens:,} tokens a step",
             flush=True,

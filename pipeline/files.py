@@ -3,18 +3,24 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import UserError
+from pipeline.lease import LEASE_FILE, lease
 
 MARKER = ".fromzero"
-LOCK = ".fromzero.lock"
 # Where a stage keeps its finished pieces until they are all there.
 WORK = ".work"
 # What a folder can hold and still count as empty.
-LITTER = {".DS_Store", "Thumbs.db", "lost+found", MARKER, LOCK, WORK}
+LITTER = {".DS_Store", "Thumbs.db", "lost+found", MARKER, LEASE_FILE, WORK}
+
+
+def shipped_folder(name: str) -> Path:
+    """A wheel has it inside the package, and a checkout beside it."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
 
 
 def kind_of(folder: Path) -> str | None:
@@ -41,24 +47,17 @@ def require_free(folder: Path, kind: str) -> None:
 
 @contextmanager
 def claim(folder: Path, kind: str, alone: bool = True) -> Iterator[None]:
-    """Marks the folder as ours and, if `alone`, keeps other jobs out of it. The lock ends with the process."""
-    from filelock import FileLock, Timeout
-
+    """Marks the folder as ours and, if `alone`, keeps other jobs out of it."""
     require_free(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        if alone:
-            lock.acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another job is writing {folder}. Wait for it, or name another `out`.") from None
-    try:
+    with lease(folder) if alone else nullcontext():
         if kind_of(folder) != kind:
-            (folder / MARKER).write_text(kind + "\n")
+            # Never emptied, since other parts may be reading it.
+            with open(os.open(folder / MARKER, os.O_WRONLY | os.O_CREAT, 0o666), "w") as marker:  # noqa: PTH123
+                marker.write(kind + "\n")
+                marker.truncate()
             flush(folder / MARKER)
         yield
-    finally:
-        lock.release()
 
 
 def flush(path: Path) -> None:

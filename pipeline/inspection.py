@@ -13,15 +13,11 @@ from pipeline.data.reading.model import Reading
 from pipeline.data.reading.reader import Reader, spans_of
 from pipeline.data.shards import MANIFEST, Shards
 from pipeline.data.tokenizer_sources import load_tokenizer
-from pipeline.data_stages import estimated_bytes, find_corpus
 from pipeline.errors import UserError
 from pipeline.files import kind_of, read_json
 from pipeline.recipe.load import is_recipe, load_recipe
 from pipeline.recipe.schema import Recipe
 from pipeline.train.checkpoint import STATE_FILE
-
-# Enough text never to be what limits the model, for a recipe that names none.
-AMPLE_BYTES = 1 << 50
 
 
 def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, verify: bool) -> dict[str, Any]:
@@ -86,19 +82,7 @@ def describe_model(config: ModelConfig) -> dict[str, Any]:
 
 
 def config_of(recipe: Recipe) -> ModelConfig:
-    """The model that a recipe describes. What it leaves out is estimated from the size of its inputs."""
     from pipeline import hardware
-    from pipeline.recipe.derive import derive
-    from pipeline.recipe.sizing import BYTES_PER_TOKEN, Supply, vocab_size_for
+    from pipeline.recipe.estimate import estimate
 
-    machine, settings = hardware.detect(), recipe.tokenizer
-    vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
-    source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())
-    if recipe.data.train and not (vocab_size and recipe.model.width and recipe.model.context):
-        for index, inputs in enumerate(find_corpus(recipe).sources):
-            ready = [Shards(folder) for folder in inputs.shard_folders]
-            source_bytes[index] = estimated_bytes(inputs) + BYTES_PER_TOKEN * sum(each.train_tokens for each in ready)
-            vocab_size = ready[0].manifest.vocab_size if ready else vocab_size
-    vocab_size = vocab_size or vocab_size_for(recipe, sum(source_bytes), machine)
-    supply = Supply.of([size // BYTES_PER_TOKEN for size in source_bytes], recipe.data.shares(), heldout=0)
-    return derive(recipe, supply, vocab_size, machine).model.config(vocab_size)
+    return estimate(recipe, hardware.detect()).config

@@ -1,5 +1,6 @@
 """All that comes before the first step: ready shards, a complete recipe, and the place to start from."""
 
+import shutil
 import textwrap
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from pipeline.data.reading.inputs import anchored
 from pipeline.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.errors import UserError
 from pipeline.files import write_text
+from pipeline.recipe import branch
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
 from pipeline.recipe.load import RECIPE_FILE
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply
-from pipeline.train.checkpoint import Position, newest
+from pipeline.train.checkpoint import Checkpoint, Origin, Position, newest
+from pipeline.train.metrics import METRICS_FILE
+from pipeline.train.schedule import Schedule
 
 
 class Plan(BaseModel):
@@ -27,8 +31,9 @@ class Plan(BaseModel):
     shards: Path
     supply: Supply
     vocab_size: int
-    checkpoint: Path | None = None
+    checkpoint: Path | None = None  # the run's own, or its parent's
     start: Position
+    origin: Origin
 
     @property
     def has_work(self) -> bool:
@@ -40,31 +45,60 @@ def plan_run(given: Recipe) -> Plan:
     """The caller has claimed the run's folder."""
     recipe = given.model_copy(deep=True)
     checkpoint = newest(Path(recipe.out))
+    parent = branch.parent_of(recipe) if recipe.train.continue_from and not checkpoint else None
+    if parent:
+        recipe = branch.inherit_from_parent(recipe, parent)
     shards = ready_shards(recipe, cleaned(recipe, find_corpus(recipe), checkpoint), checkpoint)
+    start, origin = Position(), Origin()
     if checkpoint:
-        recipe = inherit(recipe, checkpoint.recipe)
-    supply = Supply.of([text.tokens for text in shards.training], recipe.data.shares(), shards.heldout_tokens)
+        recipe, start, origin = inherit(recipe, checkpoint.recipe), checkpoint.position, checkpoint.state.origin
+    elif parent:
+        origin = branch.origin_of(recipe, shards, parent)
+    sizes, earlier = [text.tokens for text in shards.training], origin.mixed_from * (recipe.train.batch_tokens or 0)
+    supply = Supply.of(sizes, recipe.data.shares(), shards.heldout_tokens, earlier)
     machine = hardware.detect()
     recipe = derive(recipe, supply, shards.manifest.vocab_size, machine)
     if checkpoint:
         require_same_result(recipe, checkpoint.recipe)
+    elif parent:
+        branch.fit_decay(
+            recipe, given, Schedule(recipe.train, supply.repeating(recipe.train.max_epochs), origin), parent
+        )
+        start = Position(**parent.position.model_dump(include={"step", "seconds", "rate"}))
+        start.metrics_bytes = copy_history(parent, Path(recipe.out))
+        recipe.train.continue_from = str(parent.folder.absolute())
     if recipe.train.precision == "bf16" and machine.gpus and not machine.has_bf16:
         raise UserError(f"The {machine.name} has no bf16. Leave train.precision out, or use a newer GPU.")
 
-    # The saved recipe must work from any folder.
-    for entry in recipe.data.train + recipe.data.val:
-        entry.path = anchored(entry.path)
-    recipe.clean.against = list(map(anchored, recipe.clean.against))
-    if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
-        recipe.tokenizer.name = anchored(recipe.tokenizer.name)
+    anchor_paths(recipe)
+    base = checkpoint or parent
     return Plan(
         recipe=recipe,
         shards=shards.folder,
         supply=supply,
         vocab_size=shards.manifest.vocab_size,
-        checkpoint=checkpoint.folder if checkpoint else None,
-        start=checkpoint.position if checkpoint else Position(),
+        checkpoint=base.folder if base else None,
+        start=start,
+        origin=origin,
     )
+
+
+def anchor_paths(recipe: Recipe) -> None:
+    """A saved recipe must work from any folder."""
+    for entry in recipe.data.train + recipe.data.val:
+        entry.path = anchored(entry.path)
+    recipe.clean.against = list(map(anchored, recipe.clean.against))
+    if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
+        recipe.tokenizer.name = anchored(recipe.tokenizer.name)
+
+
+def copy_history(parent: Checkpoint, out: Path) -> int:
+    """A branch's metrics begin with its parent's, unless the checkpoint has left its run. Returns their length."""
+    history = parent.run / METRICS_FILE
+    if not history.is_file() or history.stat().st_size < parent.position.metrics_bytes:
+        return 0
+    shutil.copyfile(history, out / METRICS_FILE)
+    return parent.position.metrics_bytes
 
 
 def announce(plan: Plan) -> None:
@@ -79,20 +113,24 @@ def announce(plan: Plan) -> None:
     length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
     if train.steps:
         tokens = train.steps * train.batch_tokens
-        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {tokens / sum(plan.supply.sources):.3g} epochs)"
+        epochs = (tokens - plan.supply.earlier) / sum(plan.supply.sources)
+        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {epochs:.3g} epochs)"
     say(f"Training {amount(parameters)} parameters on {hardware.detect().name} for {length}.")
     sections = {"tokenizer": {"vocab_size": plan.vocab_size}} | recipe.model_dump(
         exclude_none=True, include={"model", "train", "checkpoint"}
     )
     for section, values in sections.items():
-        pairs = " ".join(f"{name}={str(value).lower()}" for name, value in values.items())
+        pairs = " ".join(
+            f"{name}={str(value).lower() if type(value) is bool else value}" for name, value in values.items()
+        )
         say(textwrap.fill(pairs, 100, initial_indent=f"  {section:<12}", subsequent_indent=" " * 14))
     if recipe.data.is_mixture:
-        most = train.steps * train.batch_tokens if train.steps else train.max_epochs * plan.supply.before_a_repeat
+        most = train.steps * train.batch_tokens if train.steps else plan.supply.repeating(train.max_epochs)
+        most -= plan.supply.earlier
         for name, share, size in zip(
             recipe.data.source_names(), recipe.data.shares(), plan.supply.sources, strict=True
         ):
-            epochs = f"{'' if train.steps else 'up to '}{float(most * share / size):.3g} epochs"
-            say(f"  source      {float(share):.1%} of the samples, {epochs} of {amount(size)} tokens: {name}")
+            passes = f"{'' if train.steps else 'up to '}{float(most * share / size):.3g} epochs"
+            say(f"  source      {float(share):.1%} of the samples, {passes} of {amount(size)} tokens: {name}")
     if plan.checkpoint:
         say(f"Resuming from {plan.checkpoint}.")

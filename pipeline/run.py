@@ -6,12 +6,18 @@ from typing import Any
 
 from pipeline.console import say
 from pipeline.data.corpus import Corpus
-from pipeline.data_stages import cleaned, find_corpus, ready_shards, ready_tokenizer
+from pipeline.data.work import Share
+from pipeline.data_stages import find_corpus, run_stages
 from pipeline.errors import UserError
 from pipeline.files import claim, require_free
+from pipeline.recipe.branch import with_inherited_text
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import Recipe
 from pipeline.train import checkpoint
+
+
+def recipe_of(arguments: Sequence[str], complete: bool = True) -> Recipe:
+    return with_inherited_text(load_recipe(arguments, complete))
 
 
 def checked_inputs(recipe: Recipe) -> Corpus:
@@ -20,16 +26,12 @@ def checked_inputs(recipe: Recipe) -> Corpus:
     return find_corpus(recipe)
 
 
-def run(arguments: Sequence[str], until: str) -> dict[str, Any]:
-    recipe = load_recipe(arguments)
-    corpus = checked_inputs(recipe)
+def run(arguments: Sequence[str], until: str, share: Share, only_match: bool) -> dict[str, Any]:
+    recipe = recipe_of(arguments)
+    checked_inputs(recipe)
     out = Path(recipe.out)
     if until in ("clean", "tokenizer", "shard"):
-        with claim(out, "run"):
-            newest = checkpoint.newest(out)
-            corpus = cleaned(recipe, corpus, newest)
-            if until != "clean":
-                (ready_tokenizer if until == "tokenizer" else ready_shards)(recipe, corpus, newest)
+        run_stages(recipe, until, share, only_match)
         return {"out": str(out)}
     if until == "export":
         require_free(out / "export", "export")
@@ -47,6 +49,8 @@ def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
 
     from pipeline.prepare import announce, plan_run
     from pipeline.train import job
+    from pipeline.train.resuming import pass_over_damage
+    from pipeline.train.team import Team
     from pipeline.train.world import World
 
     if World.from_environment().size > 1:
@@ -61,10 +65,13 @@ def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
     # Planned here too, so that the tokenizer has every core and a mistake is reported once.
     with claim(Path(recipe.out), "run"):
         plan = plan_run(recipe)
+        if not plan.has_work:  # The ranks would check this otherwise.
+            pass_over_damage(recipe, Team(World(0, 1, 0, 1), patience=0))
+            plan = plan_run(recipe)
     if plan.has_work:
         from pipeline.train.launch import launch
 
-        launch(ranks, arguments)
+        launch(ranks, arguments, Path(recipe.out))
     else:
         announce(plan)
 

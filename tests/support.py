@@ -149,5 +149,6 @@ def stock(folder):
 
 def assert_same_run(first, second):
     assert largest_difference(weights(first), weights(second)) == 0
-    untimed = [[line | {"seconds": 0, "peak_memory": 0} for line in metrics(run)] for run in (first, second)]
+    circumstances = "seconds", "peak_memory", "mfu", "data_wait", "resumed"
+    untimed = [[line | dict.fromkeys(circumstances) for line in metrics(run)] for run in (first, second)]
     assert untimed[0] == untimed[1]

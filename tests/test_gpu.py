@@ -25,7 +25,7 @@ from pipeline.data.shards import Shards
 from pipeline.formats.locate import open_model
 from pipeline.train.checkpoint import newest
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 GPUS = torch.cuda.device_count()
 BASE = TINY | {

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT, spawn
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from support import TINY, documents, fromzero, metrics, refusal, report, setting
 
 from pipeline.data.shards import Shards
 from pipeline.train.batches import NextTokenBatches
-from pipeline.train.checkpoint import newest
+from pipeline.train.checkpoint import Origin, newest
 from pipeline.train.mixture import Mixture
 from pipeline.train.world import World
 
@@ -38,7 +38,7 @@ def mixed(tmp_path_factory):
 def test_batches_hold_each_sources_text_in_its_share(mixed):
     run, _, printed = mixed
     shards = Shards(run / "shards")
-    batches = NextTokenBatches(shards, newest(run).recipe, World(0, 1, 0, 1))
+    batches = NextTokenBatches(shards, newest(run).recipe, World(0, 1, 0, 1), Origin())
     rows = [row for step in range(1, 21) for inputs, _ in batches.at(step).passes for row in inputs.tolist()]
     texts = [shards.tokenizer.decode(row).replace("<|endoftext|>", "") for row in rows]
     assert (sum(map(str.islower, texts)), sum(map(str.isupper, texts))) == (105, 35)

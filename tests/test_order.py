@@ -9,6 +9,7 @@ from pipeline.data.shards import Shards
 from pipeline.evaluate.heldout import HeldOut
 from pipeline.recipe.load import load_recipe
 from pipeline.train.batches import NextTokenBatches
+from pipeline.train.checkpoint import Origin
 from pipeline.train.order import window_starts
 from pipeline.train.world import World
 
@@ -38,7 +39,7 @@ def test_ranks_share_out_a_step_in_equally_many_passes(shards_folder, ranks, mic
     recipe = load_recipe(settings(TINY, {"train.micro_batch": micro_batch}), complete=False)
 
     def scored_rows(rank, size):
-        batch = NextTokenBatches(shards, recipe, World(rank, size, 0, size)).at(step)
+        batch = NextTokenBatches(shards, recipe, World(rank, size, 0, size), Origin()).at(step)
         assert batch.targets == 112
         assert max(len(inputs) for inputs, _ in batch.passes) <= micro_batch
         inputs, targets = map(torch.cat, zip(*batch.passes, strict=True))

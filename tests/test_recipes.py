@@ -14,6 +14,7 @@ from pipeline.recipe.derive import derive
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import all_keys
 from pipeline.recipe.sizing import Supply, vocab_size_for
+from pipeline.train.checkpoint import Origin
 from pipeline.train.schedule import Schedule
 
 LAPTOP = Hardware("CPU", gpus=0, cores=4, gpu_memory=0, has_bf16=False, can_compile=True)
@@ -207,15 +208,13 @@ def test_a_derived_recipe_derives_nothing_more_on_another_machine(tmp_path_facto
 
 def test_the_rate_warms_up_holds_and_decays():
     for warmup, decay in ((2, 0.4), (0.2, 4)):
-        schedule = Schedule(load("train.steps=10", f"train.warmup={warmup}", f"train.decay={decay}").train, 1)
+        schedule = Schedule(load("train.steps=10", f"train.warmup={warmup}", f"train.decay={decay}").train, 1, Origin())
         assert [schedule.rate(done, 0) for done in range(10)] == pytest.approx([0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25])
 
 
 def test_a_budget_in_minutes_ends_by_the_clock_or_at_the_cap_on_repeats():
-    train = load(
-        "train.minutes=1", "train.max_epochs=2", "train.batch_tokens=10", "train.warmup=0", "train.decay=0.5"
-    ).train
-    schedule = Schedule(train, corpus_tokens=1000)
+    train = load("train.minutes=1", "train.batch_tokens=10", "train.warmup=0", "train.decay=0.5").train
+    schedule = Schedule(train, 2000, Origin())
     assert [schedule.rate(5, seconds) for seconds in (0, 30, 45)] == [1, 1, 0.5]
     assert schedule.progress(5, 60) == schedule.progress(200, 1) == 1
 

@@ -3,14 +3,11 @@
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
+from jobs import free_port
 from support import (
     BIN,
     TINY,
@@ -30,7 +27,6 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.files import claim
 from pipeline.train.checkpoint import checkpoint_folders, newest
 
 pytestmark = pytest.mark.xdist_group("runs")
@@ -55,7 +51,7 @@ def test_run_goes_from_text_to_an_export_and_reports_it(finished):
         path.name for path in (folder / "run").iterdir()
     }
     assert [line["step"] for line in log] == list(range(1, 21))
-    assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds"} for line in log)
+    assert all(line.keys() >= {"tokens", "loss", "lr", "grad_norm", "seconds", "mfu", "data_wait"} for line in log)
     assert (reported["val_loss"], reported["val_bpb"]) == (log[-1]["val_loss"], log[-1]["val_bpb"])
     assert reported["sample"].startswith("Ada")
     for printed in ("vocab_size=", "family=qwen3", " lr=", "held-out loss"):
@@ -75,11 +71,6 @@ def test_the_saved_recipe_repeats_the_run(finished, tmp_path):
     folder, _ = finished
     fromzero("train", folder / "run" / "recipe.yaml", f"out={tmp_path}")
     assert_same_run(folder / "run", tmp_path)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
@@ -124,17 +115,11 @@ def test_changed_text_is_refused_by_name(finished, tmp_path):
 def test_a_damaged_checkpoint_is_named(finished, tmp_path):
     folder, _ = finished
     checkpoint = shutil.copytree(newest(folder / "run").folder, tmp_path / "copy")
-    file = checkpoint / "rank-00000.safetensors"
+    file = checkpoint / "weights-00000-0.safetensors"
     with file.open("r+b") as opened:
         opened.seek(file.stat().st_size // 2)
-        opened.write(bytes(30_000))
+        opened.write(bytes(30))
     assert "checksum" in refusal("export", checkpoint, "--out", tmp_path / "export")
-
-
-def test_two_jobs_cannot_write_one_run(finished):
-    folder, _ = finished
-    with claim(folder / "run", "run"):
-        assert "Another job" in fromzero("train", folder / "recipe.yaml", exit_code=2).stderr
 
 
 def test_stages_are_redone_when_out_of_date(corpus, tmp_path):
@@ -144,32 +129,6 @@ def test_stages_are_redone_when_out_of_date(corpus, tmp_path):
     assert "Training a tokenizer" not in invoke("run", *recipe, "tokenizer.vocab_size=280", "--until", "shard").stderr
     invoke("run", *recipe, "tokenizer.vocab_size=290", "--until", "shard")
     assert report("inspect", tmp_path / "shards")["vocab_size"] == 290
-
-
-def test_two_ranks_stay_on_loopback_and_save_when_told_to_stop(finished, tmp_path):
-    folder, _ = finished
-    arguments = [
-        "run",
-        folder / "recipe.yaml",
-        f"out={tmp_path}",
-        "train.ranks=2",
-        "train.steps=1000000",
-        "train.compile=false",
-    ]
-    with subprocess.Popen([BIN / "fromzero", *arguments], stderr=subprocess.PIPE, text=True) as job:
-        try:
-            deadline = time.monotonic() + 200
-            while not ((tmp_path / "metrics.jsonl").exists() and (tmp_path / "metrics.jsonl").stat().st_size):
-                assert job.poll() is None and time.monotonic() < deadline
-                time.sleep(0.1)
-            processes = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
-            addresses = {each.laddr.ip for process in processes for each in process.net_connections()}
-        finally:
-            job.send_signal(signal.SIGTERM)
-        printed = job.stderr.read()
-    assert addresses == {"127.0.0.1"}
-    assert job.returncode == 1 and "Traceback" not in printed
-    assert newest(tmp_path).position.step == metrics(tmp_path)[-1]["step"]
 
 
 def test_a_terminal_gets_a_live_bar(finished, tmp_path):

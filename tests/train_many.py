@@ -3,20 +3,19 @@
 import json
 import sys
 
+import faulty
 import torch.distributed as dist
 
-from pipeline.recipe.load import load_recipe
+from pipeline.run import recipe_of
 from pipeline.train import job
 from pipeline.train.world import World
 
 if __name__ == "__main__":
-    world = World.from_environment()
-    store = world.meet()
-    world.join(store)
-    # DeepSpeed remembers its first process group, so all of the jobs share this one.
-    World.join = lambda self, store: None
+    faulty.install()
+    # DeepSpeed remembers its first process group, so all of the jobs share that one.
+    join = World.join
+    World.join = lambda self, store: dist.is_initialized() or join(self, store)
     destroy, dist.destroy_process_group = dist.destroy_process_group, dist.barrier
-    for index, arguments in enumerate(json.loads(sys.argv[1])):
-        World.meet = lambda self, index=index: dist.PrefixStore(f"job-{index}", store)
-        job.train(load_recipe(arguments))
+    for arguments in json.loads(sys.argv[1]):
+        job.train(recipe_of(arguments))
     destroy()

@@ -1,34 +1,26 @@
 """The commands. Each parses, calls one function and prints, and imports its stage only when it runs."""
 
-import errno
+import os
 import sys
 from typing import Any
 
 import click
 
 from pipeline.cli import data, model, training
-from pipeline.errors import Failure, UserError
-
-# Errors that come from a path which the user gave.
-PATH_MISTAKES = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EROFS, errno.ENAMETOOLONG}
+from pipeline.errors import Failure, Signalled, Stopped, as_failure
 
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except Failure as failure:
-            message, exit_code = str(failure), failure.exit_code
         except BrokenPipeError:
             raise  # Click ends quietly, as `| head` expects.
-        except OSError as error:
-            is_mistake = error.errno in PATH_MISTAKES
-            message = f"{error}. " + (
-                "Check the path and its permissions." if is_mistake else "Mend that, and run this again."
-            )
-            exit_code = (UserError if is_mistake else Failure).exit_code
-        click.echo(f"Error: {message}", err=True)
-        sys.exit(exit_code)
+        except (Failure, OSError, Signalled) as error:
+            failure = as_failure(error)
+        assert failure
+        click.echo(str(failure) if isinstance(failure, Stopped) else f"Error: {failure}", err=True)
+        sys.exit(failure.exit_code)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -45,6 +37,8 @@ def main() -> None:
     Try it:       fromzero run demo
     A whole job:  fromzero run data.train=book.txt out=mine
     """
+    # PyTorch's C++ warns with a page of stack frames whenever a peer has gone, which we report ourselves.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 
 
 for command in (
@@ -53,6 +47,8 @@ for command in (
     data.tokenizer,
     data.shard,
     training.train,
+    training.plan,
+    training.submit,
     model.export,
     model.evaluate,
     model.generate,

@@ -10,6 +10,7 @@ import click
 
 from pipeline.cli.output import json_option, show
 from pipeline.data.reading.model import Reading
+from pipeline.signals import resumable
 
 INPUT_HELP = (
     "INPUT is a file, a folder, a glob, a URL or an hf:// data set: text, Markdown, JSON Lines, JSON, CSV, TSV, "
@@ -46,6 +47,9 @@ def parse_part(context: click.Context, option: click.Parameter, text: str | None
 part_option = click.option(
     "--part", metavar="I/N", callback=parse_part, help="Do one of N shares. Afterwards, run once more without it."
 )
+match_option = click.option(
+    "--match", "only_match", is_flag=True, help="Stop once duplicates are matched, so that parts can write."
+)
 
 
 @click.command(epilog=INPUT_HELP)
@@ -69,8 +73,9 @@ part_option = click.option(
 @skip_bad_option
 @workers_option
 @part_option
-@click.option("--match", "only_match", is_flag=True, help="Stop once duplicates are matched, so that parts can write.")
+@match_option
 @json_option
+@resumable()
 def clean(
     inputs: tuple[str, ...],
     out: Path,
@@ -130,6 +135,7 @@ def tokenizer(
 @workers_option
 @part_option
 @json_option
+@resumable()
 def shard(
     inputs: tuple[str, ...],
     name: str,

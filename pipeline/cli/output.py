@@ -18,7 +18,7 @@ def show(report: dict[str, Any], as_json: bool) -> None:
     for name, value in report.items():
         if name == "sample":
             click.echo(f"sample:\n{value}")
-        elif not isinstance(value, list):
+        elif not isinstance(value, list) and value is not None:
             click.echo(f"{name:<17}{readable(value)}")
 
 
@@ -31,9 +31,9 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 
 def readable(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{readable(count)} {name}" for name, count in value.items()) or "none"
+        return ", ".join(f"{name} {readable(each)}" for name, each in value.items()) or "none"
     if isinstance(value, list):
         return " x ".join(map(readable, value))
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return f"{value:.5g}"
     return f"{value:,}" if type(value) is int else str(value)

@@ -1,8 +1,12 @@
 """Commands that take a recipe."""
 
+from typing import Any
+
 import click
 
+from pipeline.cli.data import match_option, part_option
 from pipeline.cli.output import json_option, show
+from pipeline.signals import resumable
 
 recipe_arguments = click.argument("arguments", metavar="[RECIPE] [KEY=VALUE]...", nargs=-1)
 
@@ -15,34 +19,80 @@ recipe_arguments = click.argument("arguments", metavar="[RECIPE] [KEY=VALUE]..."
     default="export",
     help="The last stage to run.",
 )
+@part_option
+@match_option
 @json_option
-def run(arguments: tuple[str, ...], until: str, as_json: bool) -> None:
+@resumable()
+def run(arguments: tuple[str, ...], until: str, part: tuple[int, int] | None, only_match: bool, as_json: bool) -> None:
     """Run every stage that is missing or out of date.
 
     RECIPE is a YAML file or the name of a shipped one, such as demo. KEY=VALUE sets a dotted key.
     Only `out` and `data.train` are needed. Run the same command again to resume.
     """
     from pipeline import run as stages
+    from pipeline.data.work import Share
 
-    show(stages.run(arguments, until), as_json)
+    if (part and until not in ("clean", "shard")) or (only_match and (part or until != "clean")):
+        raise click.UsageError("--part goes with --until clean or shard, and --match with --until clean alone.")
+    show(stages.run(arguments, until, Share(part), only_match), as_json)
 
 
 @click.command()
 @recipe_arguments
 @click.option("--local_rank", hidden=True, expose_value=False)
+@resumable()
 def train(arguments: tuple[str, ...]) -> None:
     """Train, alone or as one rank under a launcher. Resumes by itself.
 
     \b
     torchrun --nproc-per-node 8 --no-python fromzero train RECIPE
     deepspeed --no_python "$(which fromzero)" train RECIPE
+    srun fromzero train RECIPE
     """
-    from pipeline.recipe.load import load_recipe
-    from pipeline.run import checked_inputs
+    from pipeline.run import checked_inputs, recipe_of
 
-    recipe = load_recipe(arguments)
+    recipe = recipe_of(arguments)
     checked_inputs(recipe)
 
     from pipeline.train import job
 
     job.train(recipe)
+
+
+@click.command()
+@recipe_arguments
+@click.option("--gpus", type=click.IntRange(1), help="How many.  [default: the recipe's, else those here, else 1]")
+@click.option("--gpu", metavar="NAME", help="Which kind, such as A100, or cpu.  [default: the one here, else H100]")
+@click.option("--gpu-memory", "gpu_gib", type=click.FloatRange(0.1), metavar="GIB", help="[default: that kind's]")
+@click.option(
+    "--mfu", type=click.FloatRange(0.001, 1), default=0.35, show_default=True, help="Share of the peak speed."
+)
+@json_option
+def plan(arguments: tuple[str, ...], as_json: bool, **machine: Any) -> None:
+    """Estimate tokens, hours, disk, and memory at each ZeRO stage. Trains nothing."""
+    from pipeline.run import recipe_of
+
+    recipe = recipe_of(arguments, complete=False)
+
+    from pipeline.forecast import forecast
+
+    show(forecast(recipe, **machine), as_json)
+
+
+@click.command()
+@recipe_arguments
+@click.option("--dry-run", is_flag=True, help="Print the scripts, and change nothing.")
+@json_option
+def submit(arguments: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+    """Queue the whole run on Slurm: the data stages, training and export."""
+    from pipeline.run import recipe_of
+
+    recipe = recipe_of(arguments)
+
+    from pipeline import submit as submitting
+
+    result = submitting.submit(recipe, dry_run)
+    if dry_run and not as_json:
+        click.echo("\n".join(result["scripts"].values()))
+    else:
+        show(result, as_json)

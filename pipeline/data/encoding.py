@@ -18,6 +18,8 @@ from pipeline.data.work import in_threads
 MOST_SHARD_TOKENS = 1 << 28
 # The third column of a shard's `blocks`: where the block's ids end.
 STOP = 2
+# Past this, copying document by document is faster than numpy's insert.
+LONG_DOCUMENT_TOKENS = 1000
 
 
 class Encoded(NamedTuple):
@@ -40,7 +42,12 @@ def encode_passages(tokenizer: Tokenizer, passages: Passages) -> Encoded:
         blocks += parts
     ends = offsets[1:] if passages.ends else offsets[:0]
     table = np.column_stack([holdout.table_of(blocks), np.array(stops, np.uint64)])
-    return Encoded(np.insert(ids, ends, tokenizer.end_id), ends + np.arange(1, len(ends) + 1), table)
+    if len(ids) > LONG_DOCUMENT_TOKENS * len(ends):
+        end = np.array([tokenizer.end_id], ids.dtype)
+        joined = np.concatenate([part for document in np.split(ids, ends) for part in (document, end)][:-1])
+    else:
+        joined = np.insert(ids, ends, tokenizer.end_id)
+    return Encoded(joined, ends + np.arange(1, len(ends) + 1), table)
 
 
 class ShardWriter:

@@ -5,6 +5,7 @@ order of the files has any say.
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ LONG_DOCUMENT = 16_384
 MEAN_BLOCK = 4096
 LEAST_BLOCK = 256
 LONGEST_BLOCK = 8 * MEAN_BLOCK
+MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64)
 
 # Columns of a table with one row per block. Others may follow them.
 HASH, BYTES = 0, 1
@@ -42,17 +44,16 @@ def blocks_of(data: bytes) -> list[bytes]:
 
 def chosen_line_ends(data: bytes) -> list[int]:
     """The 32 bytes before a line end decide, so a repeated passage is cut alike wherever it stands."""
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-    lengths = np.diff(ends, prepend=0)
-    inner = (ends >= LEAST_BLOCK) & (ends <= len(data) - LEAST_BLOCK)
+    ends = (np.frombuffer(data, np.uint8) == ord("\n")).nonzero()[0] + 1
+    lengths = ends.copy()
+    lengths[1:] -= ends[:-1]
+    inner = slice(*ends.searchsorted([LEAST_BLOCK, len(data) - LEAST_BLOCK]))
     ends, lengths = ends[inner], lengths[inner]
-    words: Table = np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))  # one at every byte
-    mixed = np.zeros(len(ends), np.uint64)
-    for back in (32, 24, 16, 8):
-        mixed = (mixed ^ words[ends - back]) * np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(32)
-    chosen = ends[(mixed % np.uint64(MEAN_BLOCK)).astype(np.int64) < lengths]
-    return chosen[np.diff(chosen, prepend=0) >= LEAST_BLOCK].tolist()
+    stretches = np.ndarray((len(data) - 31,), "V32", data, strides=(1,))  # one at every byte
+    words: Table = stretches[ends - 32].view("<u8").reshape(-1, 4)
+    mixed = (words ^ words >> np.uint64(29)) @ MULTIPLIERS >> np.uint64(40)
+    chosen = ends[mixed % np.uint64(MEAN_BLOCK) < lengths].tolist()
+    return [end for before, end in pairwise([0, *chosen]) if end - before >= LEAST_BLOCK]
 
 
 def forced_cut(data: bytes, position: int) -> int:

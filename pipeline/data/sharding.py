@@ -29,10 +29,10 @@ def shard(corpus: Corpus, tokenizer: Tokenizer, out: Path, share: Share) -> dict
         raise UserError(f"{out} is both an input and the output. Name another folder for the output.")
     for folder in corpus.shard_folders:
         Shards(folder).require_tokenizer(tokenizer)
+    done = finished(out)
+    if done and done.manifest.tokenizer == tokenizer.digest and not difference(done, corpus):
+        return done.summary()
     with claim(out, "shards", alone=share.part is None):
-        done = finished(out)
-        if done and done.manifest.tokenizer == tokenizer.digest and not difference(done, corpus):
-            return done.summary()
         corpus.hint_at_split()
         # The pieces are made aside, so that bad input costs nothing that was here before.
         work = Work(out / WORK / "shard", pieces_of(corpus), tokenizer.digest)

@@ -26,6 +26,7 @@ MANIFEST = "manifest.json"
 MOST_OPEN_ARRAYS = 128
 # Larger folders have only their sizes checked at each start. `inspect --verify` reads everything.
 CHECKSUMMED_BYTES = 1 << 30
+FINGERPRINT_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,17 @@ class Shards:
         """Equal for folders that would train the same model."""
         checksums = [self.manifest.tokenizer, *(column.checksum for column in self.columns())]
         return xxh3_64_hexdigest(repr((checksums, self.sources)).encode())
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        """One for each training source, which is the same in any mixture, however the text is cut into shards."""
+        found = []
+        for shards in (shards for source, shards in self.sources.items() if source != VAL):
+            start, stop = self.sequence.starts[[shards.start, shards.stop]].tolist()
+            places = np.linspace(start, stop - 1, FINGERPRINT_TOKENS).astype(np.int64).tolist()
+            ids = [int(self.sequence.read(place, place + 1)[0]) for place in places]
+            found.append(xxh3_64_hexdigest(repr((stop - start, ids)).encode()))
+        return found
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

@@ -91,11 +91,17 @@ class Tokenizer:
         if self.fast is not None:
             flat, bounds = self.fast.encode_batch_flat(texts, split_special_tokens=True)
             ids = np.frombuffer(flat, "<u4")
-            if not np.isin(ids, list(self.controls)).any():
+            if not self.has_controls(ids):
                 return ids, np.frombuffer(bounds, "<u8").astype(np.int64)
         encodings = self.reference.encode_batch_fast(texts, add_special_tokens=False)
         lists = [self.without_controls(text, each.ids) for text, each in zip(texts, encodings, strict=True)]
         return np.fromiter(chain.from_iterable(lists), np.uint32), np.cumsum([0, *map(len, lists)])
+
+    def has_controls(self, ids: Ids) -> bool:
+        """They mostly stand at one end of the vocabulary, where the extremes rule them out."""
+        if not len(ids) or ids.min() > max(self.controls, default=-1) or ids.max() < min(self.controls):
+            return False
+        return bool(np.isin(ids, list(self.controls)).any())
 
     def without_controls(self, text: str, ids: list[int]) -> list[int]:
         """Some vocabularies match `</s>` as an ordinary piece. Its spelling is then encoded in two halves."""
@@ -120,10 +126,10 @@ class Tokenizer:
     def tokens_before(self, blocks: list[bytes], ids: Ids) -> NDArray[np.int64]:
         """For a text given in blocks, and its ids: how many ids begin before the end of each block."""
         if self.is_byte_level:
-            lengths = self.token_bytes[ids]
-            ends = np.cumsum(list(map(len, blocks)))
-            if lengths.sum() == ends[-1]:
-                return np.searchsorted(lengths.cumsum() - lengths, ends)
+            reached = self.token_bytes.take(ids, mode="wrap").cumsum(dtype=np.int32)
+            ends = np.cumsum(list(map(len, blocks)), dtype=np.int32)
+            if len(ids) and reached[-1] == ends[-1]:
+                return reached.searchsorted(ends) + 1
         texts = [block.decode() for block in blocks]
         offsets = self.reference.encode("".join(texts), add_special_tokens=False).offsets
         counts = np.searchsorted([start for start, _ in offsets], np.cumsum(list(map(len, texts))))

@@ -57,7 +57,7 @@ def evaluate(stored: StoredModel, inputs: Sequence[str], reading: Reading) -> di
 def own_shards(stored: StoredModel) -> Path:
     if stored.checkpoint is None:
         raise UserError("Only a run has held-out text of its own. Name some with --text.")
-    folder, recipe = stored.checkpoint.folder.absolute().parents[1] / "shards", stored.checkpoint.recipe
+    folder, recipe = stored.checkpoint.run / "shards", stored.checkpoint.recipe
     if not folder.is_dir():
         folder = shards_folder(recipe, find_corpus(recipe))
     if Shards(folder).digest != stored.checkpoint.state.shards:

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 import models
 from models.config import ModelConfig
 from pipeline.data.tokenizer_sources import load_tokenizer
-from pipeline.errors import Failure, UserError
-from pipeline.files import claim, read_json, replacing, write_json
+from pipeline.errors import UserError
+from pipeline.files import claim, read_json, write_json
 from pipeline.formats.names import FAMILIES, links
 from pipeline.formats.stored import DTYPES, StoredModel
+from pipeline.tensor_files import save_tensors
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -31,11 +31,7 @@ def export(stored: StoredModel, out: Path, dtype: str | None = None) -> None:
         tensors = their_tensors(stored, torch_dtype)
         # The config goes first and comes last, so that a half-written folder does not load.
         (out / CONFIG_FILE).unlink(missing_ok=True)
-        with replacing(out / WEIGHTS_FILE) as partial:
-            try:
-                save_file(tensors, partial, metadata={"format": "pt", SOURCE_KEY: stored.digest})
-            except SafetensorError as error:
-                raise Failure(f"{out / WEIGHTS_FILE} could not be written ({error}).") from None
+        save_tensors(out / WEIGHTS_FILE, tensors, **{SOURCE_KEY: stored.digest})
         stored.tokenizer.save(out, model_max_length=stored.config.context)
         special_ids = dict.fromkeys(("bos_token_id", "eos_token_id"), stored.tokenizer.end_id)
         write_json(out / "generation_config.json", special_ids | {"pad_token_id": stored.tokenizer.end_id})

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from xxhash import xxh3_64_hexdigest
 
 import models
 from models.config import ModelConfig
@@ -26,8 +25,7 @@ class StoredModel:
 
     @property
     def digest(self) -> str:
-        """Tells one checkpoint's weights from another's."""
-        return xxh3_64_hexdigest(repr(self.checkpoint.slices).encode()) if self.checkpoint else ""
+        return self.checkpoint.digest if self.checkpoint else ""
 
     def load(self) -> Decoder:
         """Ready to run: in fp32 on a CPU, and on a GPU in the model's own precision."""

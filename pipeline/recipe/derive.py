@@ -61,7 +61,10 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
 
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
-    train.fill(optimizer="muon", clip=1.0, warmup=min(max(steps // 50, 1), 200), decay=0.5)
+    train.fill(optimizer="muon", clip=1.0, spike_factor=10.0, decay=0.5)
+    # Apart from the budget, unless that is very short, so that a branch with a longer one would have had the same.
+    warmup = recipe.model.width // (32 if train.optimizer == "muon" else 8)
+    train.fill(warmup=max(min(warmup, steps // 10), 1))
     narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
     if train.optimizer == "muon":

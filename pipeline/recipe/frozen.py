@@ -1,12 +1,18 @@
 """Once a run has a checkpoint, whatever decides its result stays as it was."""
 
+import shlex
+from collections.abc import Iterable
+
 from pipeline.errors import UserError
-from pipeline.recipe.schema import BUDGETS, Recipe
+from pipeline.recipe.schema import BUDGETS, Recipe, all_keys
 
 # Derived afresh at each start, to suit the machine at hand.
 LAYOUT = ("ranks", "zero", "micro_batch", "offload", "activation_checkpointing", "compile", "stop_at")
 # The data is compared by its contents instead, and the rest has no bearing on the weights.
-FREE = ("out", "sample", "data.", "clean.", "tokenizer.", "checkpoint.", "train.eval_every", "train.deterministic")
+FREE = (
+    *("out", "sample", "data.", "clean.", "tokenizer.", "checkpoint.", "slurm."),
+    *(f"train.{name}" for name in (*LAYOUT, "eval_every", "deterministic", "hang_minutes", "continue_from")),
+)
 
 
 def inherit(given: Recipe, saved: Recipe) -> Recipe:
@@ -18,21 +24,28 @@ def inherit(given: Recipe, saved: Recipe) -> Recipe:
     return recipe
 
 
-def require_same_result(recipe: Recipe, saved: Recipe) -> None:
+def changes(recipe: Recipe, saved: Recipe, names: Iterable[str]) -> list[str]:
     now, before = recipe.flat(), saved.flat()
-    changes = [
+    return [
         f"{name} was {before.get(name, 'not set')}, and is now {now.get(name, 'not set')}"
-        for name in before | now
-        if now.get(name) != before.get(name) and not name.startswith(FREE) and name.removeprefix("train.") not in LAYOUT
+        for name in sorted(names)
+        if now.get(name) != before.get(name)
     ]
+
+
+def require_same_result(recipe: Recipe, saved: Recipe) -> None:
+    problems = changes(recipe, saved, (name for name in all_keys() if not name.startswith(FREE)))
     if recipe.data.shares() != saved.data.shares():
-        changes.append("the weights in data.train have changed")
-    if changes:
-        raise refusal(recipe, "; ".join(changes))
+        problems.append("the weights in data.train have changed")
+    if recipe.train.continue_from and not saved.train.continue_from:
+        problems.append("train.continue_from is new")
+    if problems:
+        raise refusal(recipe, "; ".join(problems))
 
 
 def refusal(recipe: Recipe, change: str) -> UserError:
     return UserError(
-        f"{recipe.out} has a checkpoint, so its data and settings cannot change, but {change}. "
-        "Put that back to go on with this run, or name a new `out` to start another."
+        f"{recipe.out} has a checkpoint, so its data and settings cannot change, but {change}. Put that back to go "
+        "on with this run, or name a new `out`. To keep what it has learnt, add "
+        f"train.continue_from={shlex.quote(recipe.out)}."
     )

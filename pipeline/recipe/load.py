@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,12 @@ import yaml
 from pydantic import ValidationError
 
 from pipeline.errors import UserError
+from pipeline.files import shipped_folder
 from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys, conflicts
 
 RECIPE_FILE = "recipe.yaml"
 NULLS = ("", "~", "null")
+SECTIONS = {name.rpartition(".")[0] for name in all_keys()} - {""}
 REQUIRED = {"out": "out=runs/mine", "data.train": "data.train=corpus/"}
 
 # A dotted key, its value, and where the user wrote it.
@@ -20,10 +24,7 @@ Entry = tuple[str, Any, str]
 
 
 def shipped_recipes() -> dict[str, Path]:
-    """A wheel has them inside the package, and a checkout beside it."""
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(shipped_folder("configs").glob("*.yaml"))}
 
 
 def is_recipe(name: str) -> bool:
@@ -57,17 +58,16 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     for name, value, where in entries.values():
         if name in known and value is not None:
             values[name] = value
-        elif name not in known and not (value in (None, {}) and name in Recipe.model_fields):
+        elif name not in known and not (value in (None, {}) and name in SECTIONS):
             problems.append(f"{where}: {unknown_key(name, list(known))}")
     if complete:
-        problems += [
-            f"{name} is missing. Give it, as in {usage}" for name, usage in REQUIRED.items() if not values.get(name)
-        ]
+        required = ["out"] if "train.continue_from" in values else REQUIRED
+        problems += [f"{name} is missing. Give it, as in {REQUIRED[name]}" for name in required if not values.get(name)]
     try:
         recipe = Recipe.model_validate(nested(values))
     except ValidationError as invalid:
         for error in invalid.errors():
-            name = ".".join(map(str, error["loc"][:2]))
+            name = next(filter(known.__contains__, accumulate(map(str, error["loc"]), "{}.{}".format)))
             problems.append(f"{entries[name][2]}: {explain(name, error)}")
             values.pop(name, None)
         recipe = Recipe.model_validate(nested(values))
@@ -95,8 +95,8 @@ def unknown_key(name: str, known: list[str]) -> str:
 def nested(values: dict[str, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for name, value in values.items():
-        section, _, leaf = name.rpartition(".")
-        (tree.setdefault(section, {}) if section else tree)[leaf] = value
+        *sections, leaf = name.split(".")
+        reduce(lambda branch, section: branch.setdefault(section, {}), sections, tree)[leaf] = value
     return tree
 
 
@@ -139,8 +139,8 @@ def parse(source: str | bytes, name: str) -> yaml.Node | None:
 
 
 def leaves(name: str, node: yaml.Node, line: int) -> list[tuple[str, yaml.Node, int]]:
-    if isinstance(node, yaml.MappingNode) and "." not in name and node.value:
-        return [(f"{name}.{key.value}", value, key.start_mark.line) for key, value in node.value]
+    if isinstance(node, yaml.MappingNode) and (name in SECTIONS or "." not in name) and node.value:
+        return [leaf for key, value in node.value for leaf in leaves(f"{name}.{key.value}", value, key.start_mark.line)]
     return [(name, node, line)]
 
 

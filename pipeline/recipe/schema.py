@@ -43,6 +43,7 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number)]
 Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(listed)]
+Duration = Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")]
 Precision = Annotated[Literal["fp32", "bf16", "fp16"], BeforeValidator(precision_name)]
 
 
@@ -161,7 +162,7 @@ class Train(Section):
     minutes: Positive | None = key("Budget in training time, summed over restarts.")
     max_epochs: Positive = key("Most passes over the text, where the budget is in minutes or is left out.")
     batch_tokens: Count = key("Tokens per step over all ranks: a multiple of the context.")
-    micro_batch: Count = key("Most sequences in one forward pass. Changes memory and speed only.")
+    micro_batch: Count = key("Most sequences in one forward pass. Left out: as many as fit.")
     optimizer: Literal["muon", "adamw"] = key("muon trains the matrices with Muon and the rest with AdamW.")
     lr: Positive = key("Peak rate of the matrices. The other rates follow it unless given.")
     embedding_lr: Positive = key("Peak rate of the token and position tables.")
@@ -171,6 +172,7 @@ class Train(Section):
     decay: Amount = key("Share of the run over which the rate falls to zero or, above 1, that many steps.")
     weight_decay: Amount = key("Each step shrinks the matrices and the head by this times their rate.")
     clip: Amount = key("Largest gradient norm. 0 turns clipping off.")
+    spike_factor: Amount = key("Skip a step whose gradient norm is this many times the usual. 0 skips none.")
     precision: Precision = key("fp32, bf16 or fp16. Master weights and optimizer state are always fp32.")
     eval_every: Count = key("Steps between evaluations. The last step is always evaluated.")
     eval_tokens: Count = key("Most held-out tokens that one evaluation scores.")
@@ -181,6 +183,8 @@ class Train(Section):
     compile: bool = key("Use torch.compile. Left out: where there is a compiler and the run is long enough.")
     deterministic: bool = key("On a GPU, use only kernels that repeat bit for bit. Slower.", False)
     stop_at: Count | None = key("Save and stop at this step. The schedule is unchanged.")
+    continue_from: str | None = key("A checkpoint, or a run, for this one to branch from.")
+    hang_minutes: Positive = key("End the job when no rank has made progress for this long.", 10)
 
 
 class Checkpoint(Section):
@@ -188,6 +192,26 @@ class Checkpoint(Section):
     every_minutes: Positive | None = key("Minutes between checkpoints. Left out: 10.")
     keep: Count = key("Newest checkpoints to keep, besides milestones, the best and the one before the decay.", 3)
     keep_every: Count | None = key("Save a milestone, never deleted, at each multiple of this step.")
+
+
+class CpuJobs(Section):
+    parts: Count = key("Most tasks in each job array of the data stages.", 16)
+    cores: Count | None = key("Cores for each CPU job. Left out: 8, or all of a smaller node's.")
+    time: Duration | None = key("Time limit of each CPU job. Left out: the partition's.")
+    options: Names | None = key("Options for sbatch. Left out: slurm.options.")
+    setup: Names | None = key("Shell lines to run first. Left out: slurm.setup.")
+    wrapper: str | None = key("A command to run fromzero in. Left out: slurm.wrapper.")
+
+
+class Slurm(Section):
+    nodes: Count = key("Nodes to train on.", 1)
+    gpus: int | None = key("GPUs on each node, with a rank for each. Left out: 1, or 0 on a cluster with none.", ge=0)
+    cores: Count | None = key("Cores for each rank. Left out: 4, or its share of a smaller node's.")
+    time: Duration | None = key("Time limit of the training job, such as 24:00:00. Left out: the partition's.")
+    options: Names = key("Options for sbatch, such as --partition=gpu or --mem=0.", [])
+    setup: Names = key("Shell lines to run first, such as `module load cuda`.", [])
+    wrapper: str | None = key("A command to run fromzero in, such as `apptainer exec --nv my.sif`.")
+    cpu: CpuJobs = Field(default_factory=CpuJobs)
 
 
 class Recipe(Section):
@@ -200,28 +224,33 @@ class Recipe(Section):
     model: Model = Field(default_factory=Model)
     train: Train = Field(default_factory=Train)
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+    slurm: Slurm = Field(default_factory=Slurm)
 
     def flat(self) -> dict[str, Any]:
         """The values that are set, by dotted key."""
-        values: dict[str, Any] = {}
-        for name, value in self.model_dump(exclude_none=True).items():
-            values |= {f"{name}.{inner}": value[inner] for inner in value} if isinstance(value, dict) else {name: value}
-        return values
+        return dict(dotted(self.model_dump(exclude_none=True)))
 
-    def to_yaml(self) -> str:
-        """`stop_at` is left out: it belongs to one start, not to the run."""
-        values = self.model_dump(exclude_none=True, exclude={"train": {"stop_at"}})
+    def to_yaml(self, with_stop: bool = False) -> str:
+        """`stop_at` belongs to one start, not to the run."""
+        values = self.model_dump(exclude_none=True, exclude=None if with_stop else {"train": {"stop_at"}})
         if not self.clean.enabled:
             del values["clean"]
+        if self.slurm == Slurm():
+            del values["slurm"]
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
-def all_keys() -> dict[str, Any]:
+def dotted(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        yield from dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def all_keys(section: Any = Recipe, prefix: str = "") -> dict[str, Any]:
     """Each dotted key, with its pydantic field."""
     keys: dict[str, Any] = {}
-    for name, field in Recipe.model_fields.items():
-        inner = getattr(field.annotation, "model_fields", None)
-        keys |= {f"{name}.{each}": inner[each] for each in inner} if inner else {name: field}
+    for name, field in section.model_fields.items():
+        is_section = hasattr(field.annotation, "model_fields")
+        keys |= all_keys(field.annotation, f"{prefix}{name}.") if is_section else {prefix + name: field}
     return keys
 
 

@@ -33,10 +33,16 @@ class Supply(NamedTuple):
     sources: list[int]
     heldout: int
     before_a_repeat: int  # what a run reads before any source starts over
+    earlier: int = 0  # what a branch had read before this mixture
+
+    def repeating(self, times: float) -> float:
+        """The run's tokens once the scarcest source has been read this many times."""
+        return self.earlier + times * self.before_a_repeat
 
     @classmethod
-    def of(cls, sources: list[int], shares: list[Fraction], heldout: int) -> "Supply":
-        return cls(sources, heldout, int(min(tokens / share for tokens, share in zip(sources, shares, strict=True))))
+    def of(cls, sources: list[int], shares: list[Fraction], heldout: int, earlier: int = 0) -> "Supply":
+        before_a_repeat = min(tokens / share for tokens, share in zip(sources, shares, strict=True))
+        return cls(sources, heldout, int(before_a_repeat), earlier)
 
 
 def power_of_two(number: float) -> int:
@@ -102,8 +108,8 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
             usual_batch = batch_tokens_for(TOKENS_PER_PARAMETER * parameters, model.context, 0)
             return model, parameters, train.steps * (train.batch_tokens or usual_batch)
         if train.tokens or train.epochs:
-            return model, parameters, train.tokens or (train.epochs or 0) * sum(supply.sources)
-        tokens = min(flops_allowed(recipe, hardware) / (6 * parameters), train.max_epochs * supply.before_a_repeat)
+            return model, parameters, train.tokens or supply.earlier + (train.epochs or 0) * sum(supply.sources)
+        tokens = min(flops_allowed(recipe, hardware) / (6 * parameters), supply.repeating(train.max_epochs))
         return (
             model,
             parameters,

@@ -14,6 +14,7 @@ from torch import Tensor
 from models.layers.head import UNSCORED
 from pipeline.data.shards import Shards
 from pipeline.recipe.schema import Recipe
+from pipeline.train.checkpoint import Origin
 from pipeline.train.mixture import Mixture
 from pipeline.train.order import window_starts
 from pipeline.train.world import World
@@ -27,9 +28,11 @@ class Batch(NamedTuple):
 
 
 class NextTokenBatches:
-    def __init__(self, shards: Shards, recipe: Recipe, world: World) -> None:
+    def __init__(self, shards: Shards, recipe: Recipe, world: World, origin: Origin) -> None:
         self.shards, self.seed, self.world = shards, recipe.seed, world
         self.mixture = Mixture(recipe.data.shares())
+        self.mixed_from = origin.mixed_from
+        self.taken = [origin.taken.get(source, 0) for source in shards.fingerprints]
         self.context = recipe.model.context
         self.sequences = recipe.train.batch_tokens // self.context
         # Every rank makes as many passes, all of one shape. Unscored rows fill the gaps.
@@ -38,13 +41,14 @@ class NextTokenBatches:
         self.rows = math.ceil(share / self.passes)
 
     def at(self, step: int) -> Batch:
-        samples = np.arange((step - 1) * self.sequences, step * self.sequences)[self.world.rank :: self.world.size]
+        first = (step - 1 - self.mixed_from) * self.sequences
+        samples = np.arange(first + self.world.rank, first + self.sequences, self.world.size)
         inputs = np.zeros((self.passes * self.rows, self.context), np.int64)
         targets = np.full_like(inputs, UNSCORED)
         sources, numbers = self.mixture.locate(samples)
         for source in np.unique(sources).tolist():
             rows, text = np.flatnonzero(sources == source), self.shards.training[source]
-            starts = window_starts(numbers[rows], text.tokens, self.context, self.seed, source)
+            starts = window_starts(self.taken[source] + numbers[rows], text.tokens, self.context, self.seed)
             for row, start in zip(rows, starts.tolist(), strict=True):
                 window = text.read(start, self.context + 1)
                 inputs[row], targets[row] = window[:-1], window[1:]

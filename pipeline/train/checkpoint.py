@@ -1,20 +1,23 @@
 """Reading checkpoints, and finding them in a run. Only reading tensors needs torch."""
 
+import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from hashlib import file_digest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from xxhash import xxh3_64_hexdigest
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from safetensors import safe_open
+from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from models.config import ModelConfig
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import UserError
-from pipeline.files import read_json
 from pipeline.recipe.load import RECIPE_FILE, load_recipe
 from pipeline.recipe.schema import Recipe
 
@@ -23,13 +26,22 @@ if TYPE_CHECKING:
 
 CHECKPOINTS = "checkpoints"
 STATE_FILE = "checkpoint.json"
+SLICES_FILE = "slices.json"
+CHECKSUMS_FILE = "checksums.json"
+# Put into a checkpoint that a resume passed over.
+DAMAGE_NOTE = "damaged.txt"
+
+Checksums = dict[str, tuple[int, str]]  # each file's size and checksum
+Slices = dict[str, list[tuple[str, int, int]]]  # for each flattened tensor: each slice's file, start and stop
 
 
 class Position(BaseModel):
-    """How far a run has come. The step alone decides which text comes next."""
+    """How far a run has come. With the run's origin, the step decides which text comes next."""
 
     step: int = 0
     seconds: float = 0.0
+    rate: float = 0.0  # this step's share of the peak
+    skips: int = 0  # in a row
     finished: bool = False
     before_decay: bool = False
     val_loss: float | None = None
@@ -37,118 +49,145 @@ class Position(BaseModel):
     metrics_bytes: int = 0
 
 
+class Origin(BaseModel):
+    """Where a run branched from another."""
+
+    step: int = 0
+    rate: float = 0.0
+    mixed_from: int = 0  # the step after which the present mixture began
+    taken: dict[str, int] = {}  # the samples read from each source until then, by its fingerprint
+
+
 class State(BaseModel):
     format_version: Literal[1] = 1
     position: Position
+    origin: Origin
     counters: dict[str, Any]
     model: ModelConfig
     shapes: dict[str, tuple[int, ...]]
     ranks: int
+    sources: list[str]  # their fingerprints
     shards: str  # their digest
     tokenizer: str  # its digest
+
+
+class Damaged(UserError):
+    def __init__(self, folder: Path, problem: str) -> None:
+        super().__init__(f"The checkpoint {folder} is damaged: {problem}. Restore it, or name an earlier one.")
+        self.problem = problem
 
 
 def folder_name(step: int) -> str:
     return f"step-{step:06d}"
 
 
-def rank_file(folder: Path, rank: int) -> Path:
-    return folder / f"rank-{rank:05d}.safetensors"
-
-
-def index_file(folder: Path, rank: int) -> Path:
-    return folder / f"rank-{rank:05d}.json"
-
-
 def tensor_key(kind: str, name: str) -> str:
     return name if kind == "weights" else f"{name}:{kind}"
 
 
-def checksum(tensor: "Tensor") -> str:
-    return xxh3_64_hexdigest(tensor.numpy().data)
+def measure(path: Path) -> tuple[int, str]:
+    with path.open("rb") as file:
+        return path.stat().st_size, file_digest(file, xxh3_64).hexdigest()
 
 
 class Checkpoint:
+    """Every file's size is checked at once, and its checksum when it is first read."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.verified: set[str] = set()
         try:
-            self.state = State.model_validate_json((folder / STATE_FILE).read_bytes())
+            self.files = TypeAdapter(Checksums).validate_json((folder / CHECKSUMS_FILE).read_bytes())
         except (ValidationError, FileNotFoundError):
-            raise self.damaged(f"{STATE_FILE} cannot be read, or is from a later release") from None
+            raise Damaged(folder, f"{CHECKSUMS_FILE} is missing or unreadable") from None
+        for name, (size, _) in self.files.items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise Damaged(folder, f"{name} is missing, or is not of {size:,} bytes")
+        try:
+            self.state = State.model_validate_json(self.checked(STATE_FILE).read_bytes())
+        except ValidationError:
+            raise UserError(f"The checkpoint {folder} is from a later release of fromzero. Upgrade.") from None
         self.position = self.state.position
 
-    def damaged(self, problem: str) -> UserError:
-        return UserError(
-            f"The checkpoint {self.folder} is damaged: {problem}. Restore it, or move it away to use an earlier one."
-        )
+    def checked(self, name: str) -> Path:
+        if name not in self.verified and measure(self.folder / name) != self.files.get(name):
+            raise Damaged(self.folder, f"{name} does not match its checksum")
+        self.verified.add(name)
+        return self.folder / name
+
+    def verify(self, rank: int = 0, ranks: int = 1) -> None:
+        """Reads this rank's share of the files."""
+        for name in sorted(self.files, key=lambda name: -self.files[name][0])[rank::ranks]:
+            self.checked(name)
+
+    @property
+    def run(self) -> Path:
+        return self.folder.absolute().parents[1]
+
+    @property
+    def digest(self) -> str:
+        """Tells one checkpoint's weights from another's."""
+        return xxh3_64_hexdigest(repr([self.files[name] for name in self.files if "weights" in name]).encode())
 
     @cached_property
     def recipe(self) -> Recipe:
-        return load_recipe([str(self.folder / RECIPE_FILE)])
+        return load_recipe([str(self.checked(RECIPE_FILE))])
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = load_tokenizer(self.folder)
-        if tokenizer.digest != self.state.tokenizer:
-            raise self.damaged("its tokenizer is not the one that it was trained with")
-        return tokenizer
+        for name in self.files:
+            if name.startswith("tokenizer"):
+                self.checked(name)
+        return load_tokenizer(self.folder)
 
     @cached_property
-    def slices(self) -> dict[str, list[tuple[int, int, int, str]]]:
-        """For each tensor: the rank, start, stop and checksum of each slice."""
-        slices: dict[str, list[tuple[int, int, int, str]]] = {}
-        for rank in range(self.state.ranks):
-            if not index_file(self.folder, rank).is_file():
-                raise self.damaged(f"{index_file(self.folder, rank).name} is missing")
-            for key, entry in read_json(index_file(self.folder, rank)).items():
-                slices.setdefault(key, []).append((rank, entry["start"], entry["stop"], entry["checksum"]))
-        return slices
+    def slices(self) -> Slices:
+        return json.loads(self.checked(SLICES_FILE).read_bytes())
 
-    def read(self, kind: str, name: str, start: int, stop: int) -> "Tensor":
-        """Elements `start` to `stop` of a flattened tensor, however the ranks that saved it had divided it."""
-        import torch
-
-        key = tensor_key(kind, name)
-        parts = []
-        for rank, first, last, expected in self.slices.get(key, []):
-            if first < stop and start < last:
-                path = rank_file(self.folder, rank)
-                try:
-                    with safe_open(path, "pt") as file:
-                        values = file.get_tensor(key)
-                except (SafetensorError, FileNotFoundError) as error:
-                    raise self.damaged(f"{path.name} cannot be read ({error})") from None
-                if checksum(values) != expected:
-                    raise self.damaged(f"{key} in {path.name} does not match its checksum")
-                parts.append(values[max(start - first, 0) : stop - first])
-        if sum(map(len, parts)) != stop - start:
-            raise self.damaged(f"part of {key} is missing")
-        return torch.cat(parts)
+    def read_into(self, values: "Tensor", kind: str, name: str, start: int) -> None:
+        """Fills `values` from a flattened tensor's element `start` on, however the ranks that saved it divided it."""
+        key, stop = tensor_key(kind, name), start + len(values)
+        for file_name, first, last in self.slices[key]:
+            if (low := max(first, start)) < (high := min(last, stop)):
+                with safe_open(self.checked(file_name), "pt") as file:
+                    values[low - start : high - start] = file.get_slice(key)[low - first : high - first]
 
     def weight(self, name: str) -> "Tensor":
-        shape = self.state.shapes[name]
-        return self.read("weights", name, 0, math.prod(shape)).view(shape)
+        import torch
+
+        values = torch.empty(math.prod(self.state.shapes[name]))
+        self.read_into(values, "weights", name, 0)
+        return values.view(self.state.shapes[name])
 
 
 def checkpoint_folders(run: Path) -> list[Path]:
-    """Oldest first. A folder has such a name only once it is whole."""
+    """Oldest first. A folder gets such a name only once it is whole."""
     folders = [path for path in (run / CHECKPOINTS).glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
-    return sorted(folders, key=lambda path: int(path.name.removeprefix("step-")))
+    usable = (folder for folder in folders if not (folder / DAMAGE_NOTE).exists())
+    return sorted(usable, key=lambda path: int(path.name.removeprefix("step-")))
+
+
+def newest_first(run: Path) -> Iterator[Checkpoint]:
+    """Less those that are plainly damaged."""
+    for folder in reversed(checkpoint_folders(run)):
+        with suppress(Damaged):
+            yield Checkpoint(folder)
 
 
 def newest(run: Path) -> Checkpoint | None:
-    folders = checkpoint_folders(run)
-    return Checkpoint(folders[-1]) if folders else None
+    """A run whose checkpoints are all damaged is not taken for a new one."""
+    found = next(newest_first(run), None)
+    return found or next(map(Checkpoint, reversed(checkpoint_folders(run))), None)
 
 
 def best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
     scored = [checkpoint for checkpoint in checkpoints if checkpoint.position.val_loss is not None]
-    return min(reversed(scored), key=lambda checkpoint: checkpoint.position.val_loss or 0.0, default=None)
+    return min(scored, key=lambda checkpoint: checkpoint.position.val_loss or 0.0, default=None)
 
 
 def result_of(run: Path) -> Checkpoint:
     """A finished run stands for its checkpoint with the best held-out loss, and any other for its newest."""
-    last = newest(run)
-    if last is None:
+    if not (folders := checkpoint_folders(run)):
         raise UserError(f"{run} has no checkpoint yet. Train it first, with `fromzero run`.")
-    return (last.position.finished and best(list(map(Checkpoint, checkpoint_folders(run))))) or last
+    last = Checkpoint(folders[-1])
+    return (last.position.finished and best(list(newest_first(run)))) or last

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,20 +19,21 @@ import models
 from models.config import ModelConfig
 from models.layers.decoder import Decoder
 from models.layers.head import loss_and_gradient
+from pipeline.recipe.layout import MOST_BUCKET
 from pipeline.recipe.schema import Train
 from pipeline.train import partition
 from pipeline.train.optimizer import ShardOptimizer
+from pipeline.train.spikes import UsualNorm
+from pipeline.train.watchdog import beat
 from pipeline.train.world import World
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
-# Elements in a reduction. DeepSpeed's own 5e8 outsizes most models, so that nothing would overlap.
-MOST_BUCKET = 50_000_000
 
 
 def import_deepspeed(world: World) -> ModuleType:
     os.environ["DS_ACCELERATOR"] = world.device.type  # Left to itself it would pick MPS on a Mac.
-    os.environ.update(RANK=str(world.rank), WORLD_SIZE=str(world.size), LOCAL_RANK=str(world.local_rank))
+    os.environ.update(RANK=str(world.rank), WORLD_SIZE=str(world.size), LOCAL_RANK=str(world.device.index or 0))
     # Its loggers keep the stream that they find now, and stdout is for results.
     with redirect_stdout(sys.stderr):
         import deepspeed
@@ -85,8 +87,9 @@ class Engine:
 
     def __init__(self, config: ModelConfig, train: Train, world: World) -> None:
         deepspeed = import_deepspeed(world)
-        self.world, self.stage = world, train.zero
+        self.world, self.stage, self.spike_factor = world, train.zero, train.spike_factor
         outline = models.outline(config)
+        self.flops_per_token = outline.flops_per_token()
         self.shapes = {name: tuple(parameter.shape) for name, parameter in outline.named_parameters()}
         settings = deepspeed_config(train, outline.parameter_count(), world)
         dtype = DTYPES[train.precision]
@@ -97,7 +100,7 @@ class Engine:
             if self.stage == 3:
                 deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.blocks[0])])
             speed_up(self.model, train)
-            self.optimizer = ShardOptimizer(self.model, self.shapes, train)
+            self.optimizer = ShardOptimizer(self.model, self.shapes, train, self.is_spike)
             self.engine = deepspeed.initialize(
                 model=self.model, optimizer=self.optimizer, config=settings, dist_init_required=False
             )[0]
@@ -111,10 +114,10 @@ class Engine:
                 parts = partition.end_to_end(group["shapes"], len(shard))
             self.optimizer.attach(group, shard, parts, world)
 
-    def set_state(self, values: Callable[[str, partition.Part], Tensor], counters: dict[str, Any]) -> None:
+    def set_state(self, fill: Callable[[str, partition.Part, Tensor], None], counters: dict[str, Any]) -> None:
         """Fills this rank's shards, then makes the weights that the model computes with from the masters."""
         for kind, part, view in self.optimizer.held():
-            view.copy_(values(kind, part))
+            fill(kind, part, view)
         if self.stage == 3:
             self.zero._partition_all_parameters()
             for index in range(len(self.optimizer.param_groups)):
@@ -122,29 +125,39 @@ class Engine:
         else:
             self.zero.update_lp_params()
         self.optimizer.updates_done = counters.get("updates", 0)
+        self.usual_norm = UsualNorm(**counters.get("usual_norm", {}))
         for name, value in counters.get("loss_scaler", {}).items():
             setattr(self.zero.loss_scaler, name, value)
 
     def counters(self) -> dict[str, Any]:
         """The state that is not per element."""
-        counters: dict[str, Any] = {"updates": self.optimizer.updates_done}
+        counters: dict[str, Any] = {"updates": self.optimizer.updates_done, "usual_norm": asdict(self.usual_norm)}
         if self.engine.fp16_enabled():
             counters["loss_scaler"] = {name: getattr(self.zero.loss_scaler, name) for name in LOSS_SCALER_STATE}
         return counters
 
     def loss(self, *arguments: Tensor) -> Tensor:
         """The loss summed over one forward pass."""
+        beat()
         return self.engine(*(tensor.to(self.world.device, non_blocking=True) for tensor in arguments))
 
     def backward(self, summed_loss: Tensor, targets_in_step: int) -> None:
         # DeepSpeed averages over the ranks, and each target is to count once.
         self.engine.backward(summed_loss * (self.world.size / targets_in_step), scale_wrt_gas=False)
 
-    def step(self, rate: float) -> float | None:
-        """Returns the gradient's norm before clipping, or None if it was not finite and the step was skipped."""
+    def step(self, rate: float) -> tuple[float | None, str | None]:
+        """Returns the gradient's norm before clipping and, if the step was skipped, what the gradient was."""
         self.optimizer.rate = rate
+        self.norm: float | None = None
         self.engine.step()
-        if not self.engine.was_step_applied():
-            return None
-        self.optimizer.updates_done += 1
-        return float(self.engine.get_global_grad_norm())
+        if self.norm is None:
+            return None, "not finite"
+        self.optimizer.updates_done += not self.was_spike
+        return self.norm, "a spike" if self.was_spike else None
+
+    def is_spike(self) -> bool:
+        """Asked inside the step, for each group, once DeepSpeed has found the norm to be finite."""
+        if self.norm is None:
+            self.norm = float(self.zero._global_grad_norm)
+            self.was_spike = self.usual_norm.is_spike(self.norm, self.spike_factor)
+        return self.was_spike

@@ -9,24 +9,31 @@ import torch.distributed as dist
 from torch import Tensor
 
 from models.layers.initial import draw
-from pipeline.console import progress
+from pipeline import hardware
+from pipeline.console import progress, say
 from pipeline.data.shards import Shards
-from pipeline.errors import Failure, UserError
+from pipeline.errors import UserError
 from pipeline.files import claim
-from pipeline.hardware import keep_freed_memory
 from pipeline.prepare import Plan, announce, plan_run
 from pipeline.recipe.schema import Recipe
 from pipeline.train.batches import NextTokenBatches
-from pipeline.train.checkpoint import Checkpoint, Position
-from pipeline.train.engine import Engine
+from pipeline.train.checkpoint import Checkpoint
+from pipeline.train.engine import DTYPES, Engine
 from pipeline.train.loop import stopwatch, train_steps
+from pipeline.train.memory import explaining_memory
 from pipeline.train.metrics import Metrics
 from pipeline.train.partition import Part
+from pipeline.train.resuming import pass_over_damage
 from pipeline.train.saving import Saver
 from pipeline.train.schedule import Schedule
 from pipeline.train.stopping import stop_requests
+from pipeline.train.team import Team
 from pipeline.train.validation import Validation
+from pipeline.train.watchdog import Watchdog, beat
 from pipeline.train.world import World
+
+# Ranks start at different times, from a cold file system.
+LEAST_MEETING_SECONDS = 120
 
 
 def train(given: Recipe) -> None:
@@ -34,76 +41,75 @@ def train(given: Recipe) -> None:
     world = World.from_environment()
     given = given.model_copy(deep=True)
     given.train.ranks = world.size
-    with ExitStack() as stack:
-        if world.leads:
-            stack.enter_context(claim(Path(given.out), "run"))
-            plan = plan_run(given)
-            announce(plan)
-        store = world.meet()
-        if world.leads:
-            store.set("plan", plan.model_dump_json(exclude_none=True))
-        else:
-            plan = Plan.model_validate_json(store.get("plan"))
-        world.join(store)
+    limit = 60 * given.train.hang_minutes
+    team = Team(world, max(limit, LEAST_MEETING_SECONDS))
+    watchdog = Watchdog(team, limit)
+    with ExitStack() as stack, watchdog.guard():
+        with watchdog.patience():
+            if world.leads:
+                stack.enter_context(claim(Path(given.out), "run"))
+            pass_over_damage(given, team)
+            plan = Plan.model_validate_json(team.from_leader("plan", lambda: announced_plan(given)))
         if plan.has_work:
-            run_plan(plan, world)
-        dist.destroy_process_group()
+            world.join(team.store)
+            run_plan(plan, team, may_shrink=given.train.micro_batch is None)
+            dist.destroy_process_group()
+        team.leave()
 
 
-def run_plan(plan: Plan, world: World) -> None:
-    recipe, shards = plan.recipe, Shards(plan.shards)
+def announced_plan(given: Recipe) -> str:
+    plan = plan_run(given)
+    announce(plan)
+    return plan.model_dump_json(exclude_none=True)
+
+
+def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
+    recipe, shards, world = plan.recipe, Shards(plan.shards), team.world
     clock = stopwatch(plan.start.seconds)
+    tune_process(recipe, world)
+    source = NextTokenBatches(shards, recipe, world, plan.origin)
+    schedule = Schedule(recipe.train, plan.supply.repeating(recipe.train.max_epochs), plan.origin)
+    with stop_requests() as stop, ExitStack() as stack:
+        with explaining_memory(recipe.train, rows=1, may_shrink=False):
+            engine = start_engine(plan, shards, world)
+        if world.spans_nodes and (bandwidth := world.all_reduce_bandwidth()) and world.leads:
+            say(f"All-reduce bandwidth over {world.size} ranks: {bandwidth / 1e9:.3g} GB/s.")
+        metrics = None
+        if world.leads:
+            peak_flops = hardware.peak_flops(world.device, DTYPES[recipe.train.precision])
+            peak_rate = world.size * peak_flops / engine.flops_per_token
+            show = stack.enter_context(progress("train"))
+            metrics = stack.enter_context(closing(Metrics(recipe, plan.start, schedule, peak_rate, show)))
+        batches = stack.enter_context(closing(source.starting_at(plan.start.step + 1)))
+        saver = stack.enter_context(closing(Saver(plan, shards, engine, team)))
+        evaluate = Validation(engine, shards, recipe, source.rows)
+        with explaining_memory(recipe.train, source.rows, may_shrink):
+            train_steps(recipe, plan.start, engine, batches, schedule, evaluate, saver, metrics, stop, clock)
+
+
+def tune_process(recipe: Recipe, world: World) -> None:
     if world.device.type == "cpu":
-        keep_freed_memory()
+        hardware.keep_freed_memory()
+        if recipe.train.precision == "fp16" and not torch.ops.mkldnn._is_mkldnn_fp16_supported():
+            raise UserError("This CPU has no fp16. Use a GPU, or leave train.precision out.")
     if recipe.train.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    with stop_requests() as signals, ExitStack() as stack:
-        engine = start_engine(plan, shards, world)
-        metrics = None
-        if world.leads:
-            show = stack.enter_context(progress("train"))
-            metrics = stack.enter_context(closing(Metrics(Path(recipe.out), plan.start.metrics_bytes, show)))
-        batches = stack.enter_context(closing(NextTokenBatches(shards, recipe, world).starting_at(plan.start.step + 1)))
-        end = train_steps(
-            recipe,
-            plan.start,
-            engine,
-            batches,
-            Schedule(recipe.train, plan.supply.before_a_repeat),
-            Validation(engine, shards, recipe),
-            Saver(recipe, shards, engine, plan.start, plan.supply.before_a_repeat),
-            metrics,
-            signals,
-            clock,
-        )
-    require_complete(end, recipe)
 
 
 def start_engine(plan: Plan, shards: Shards, world: World) -> Engine:
     recipe = plan.recipe
-    if (
-        recipe.train.precision == "fp16"
-        and world.device.type == "cpu"
-        and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
-    ):
-        raise UserError("This CPU has no fp16. Use a GPU, or leave train.precision out.")
     engine = Engine(recipe.model.config(shards.manifest.vocab_size), recipe.train, world)
-    if plan.checkpoint:
-        saved = Checkpoint(plan.checkpoint)
-        engine.set_state(lambda kind, part: saved.read(kind, part.name, part.start, part.stop), saved.state.counters)
-        return engine
+    saved = Checkpoint(plan.checkpoint) if plan.checkpoint else None
+    if saved:
+        saved.verified.update(saved.files)  # by all of the ranks together
 
-    def initial(kind: str, part: Part) -> Tensor:
-        if kind != "weights":
-            return torch.zeros(())
-        return draw(engine.model.initial(part.name), recipe.seed, part.name, part.start, part.stop)
+    def fill(kind: str, part: Part, values: Tensor) -> None:
+        beat()
+        if saved:
+            saved.read_into(values, kind, part.name, part.start)
+        elif kind == "weights":
+            values.copy_(draw(engine.model.initial(part.name), recipe.seed, part.name, part.start, part.stop))
 
-    engine.set_state(initial, {})
+    engine.set_state(fill, saved.state.counters if saved else {})
     return engine
-
-
-def require_complete(end: Position, recipe: Recipe) -> None:
-    """A scheduler must not take a run that a signal cut short for one that is done."""
-    if not end.finished and end.step != recipe.train.stop_at:
-        raise Failure(f"Stopped by a signal, and saved at step {end.step:,}. Run the same command to go on.")

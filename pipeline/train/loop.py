@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from models.layers.initial import seed_from
-from pipeline.errors import Failure
+from pipeline.errors import Diverged, Stopped
 from pipeline.recipe.schema import Recipe
+from pipeline.train import stopping
 from pipeline.train.batches import Batch
 from pipeline.train.checkpoint import Position
 from pipeline.train.engine import Engine
@@ -30,50 +31,46 @@ def train_steps(
     evaluate: Callable[[], dict[str, Any]],
     saver: Saver,
     metrics: Metrics | None,
-    stop_signals: list[int],
+    stop: stopping.StopRequests,
     clock: Callable[[], float],
-) -> Position:
+) -> None:
     """Trains from `position` until the run ends or is told to stop. Only the leading rank has `metrics`."""
-    train, world = recipe.train, engine.world
-    skips = 0
-    for batch in batches:
-        step = position.step + 1
+    train, step_seconds = recipe.train, 0.0
+    while True:
+        began = clock()
+        batch = next(batches)
+        waited = clock() - began
         rate = schedule.rate(position.step, position.seconds)
-        summed_loss = accumulate(engine, batch, recipe, step)
-        grad_norm = engine.step(rate)
+        summed_loss = accumulate(engine, batch, recipe, position.step + 1)
+        grad_norm, skipped = engine.step(rate)
         # One exchange gives every rank the same loss, the same clock and the same word on stopping.
-        loss, seconds, signals = world.sum(summed_loss, clock() if world.leads else 0.0, len(stop_signals))
-        progress = schedule.progress(step, seconds)
-        starts_decay = schedule.falling(step, seconds) < 1 == schedule.falling(position.step, position.seconds)
-        position = Position(step=step, seconds=seconds, finished=progress == 1, before_decay=starts_decay)
-        line: dict[str, Any] = {
-            "step": step,
-            "tokens": step * train.batch_tokens,
-            "loss": loss / batch.targets,
-            "lr": rate * train.lr,
-            "grad_norm": grad_norm,
-            "seconds": round(seconds, 4),
-        }
-        skips = skips + 1 if grad_norm is None else 0
-        if skips:
-            line["skipped"] = True
-        if position.finished or step % train.eval_every == 0:
+        reason = stop.reason(seconds_needed=2 * (step_seconds + saver.write_seconds))
+        losses, clocks, waits, reasons = engine.world.gather(summed_loss, clock(), waited, reason)
+        position = schedule.advance(position, clocks[0], skipped is not None)
+        line = {"loss": sum(losses) / batch.targets, "grad_norm": grad_norm, "data_wait": round(max(waits), 6)}
+        if position.finished or position.step % train.eval_every == 0:
             line |= evaluate()
             position.val_loss, position.val_bpb = line["val_loss"], line["val_bpb"]
-        if world.device.type == "cuda":
-            line["peak_memory"] = torch.cuda.max_memory_allocated()
         if metrics:
-            metrics.record(line, progress)
-        if skips >= MOST_SKIPS_IN_A_ROW:
-            raise Failure(f"The gradient was not finite for {skips} steps in a row. Start again with a lower train.lr.")
+            position.metrics_bytes = metrics.record(position, line, skipped)
+        step_seconds = min(clock() - began, stopping.SPARE_SECONDS)
 
-        stopping = position.finished or step == train.stop_at or signals > 0
-        if stopping or saver.is_due(position):
-            position.metrics_bytes = metrics.secure() if metrics else 0
+        if position.skips >= MOST_SKIPS_IN_A_ROW:
+            saver.wait()
+            raise Diverged(
+                f"{position.skips} steps in a row were skipped, the last as its gradient was {skipped}. No checkpoint "
+                "was harmed. Branch from one with train.continue_from, a new `out` and a lower train.lr."
+            )
+        saver.check()
+        is_done = position.finished or position.step == train.stop_at
+        if is_done or any(reasons) or saver.is_due(position):
             saver.save(position)
-        if stopping:
+        if is_done or any(reasons):
+            saver.wait()
             break
-    return position
+    if not is_done:  # A scheduler must not take this for a run that is done.
+        cause = stopping.describe(int(min(filter(None, reasons))))
+        raise Stopped(f"Stopped by {cause}, and saved at step {position.step:,}. Run the same command to go on.")
 
 
 def accumulate(engine: Engine, batch: Batch, recipe: Recipe, step: int) -> Tensor:

@@ -45,3 +45,8 @@ class Mixture:
         rounds, places = np.divmod(samples, len(self.pattern))
         sources, earlier = self.pattern[places].T
         return sources, rounds * self.turns[sources] + earlier
+
+    def taken_before(self, sample: int) -> list[int]:
+        """How many of the earlier samples came from each source."""
+        rounds, place = divmod(sample, len(self.pattern))
+        return (rounds * self.turns + np.bincount(self.pattern[:place, 0], minlength=len(self.turns))).tolist()

@@ -1,6 +1,6 @@
 """One optimizer over ZeRO's flat fp32 shards: Muon for the matrices, and AdamW for the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -74,7 +74,7 @@ class Muon(Rule):
 class ShardOptimizer(torch.optim.Optimizer):
     """DeepSpeed swaps each group's parameters for a flat shard. `attach` then tells the group what is in it."""
 
-    def __init__(self, model: Decoder, shapes: Shapes, train: Train) -> None:
+    def __init__(self, model: Decoder, shapes: Shapes, train: Train, is_spike: Callable[[], bool]) -> None:
         settings: dict[str, tuple[type[Rule], float, float]] = {
             "matrix": (Muon if train.optimizer == "muon" else AdamW, train.lr, train.weight_decay),
             "embedding": (AdamW, train.embedding_lr, 0.0),
@@ -94,7 +94,7 @@ class ShardOptimizer(torch.optim.Optimizer):
                     }
                 )
         super().__init__(groups, {})
-        self.train = train
+        self.train, self.is_spike = train, is_spike
         self.rate = 1.0  # of each group's peak
         self.updates_done = 0
 
@@ -110,6 +110,8 @@ class ShardOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         """DeepSpeed calls this once per step or once per group, showing only the groups that are due."""
+        if self.is_spike():
+            return
         for group in self.param_groups:
             for shard in group["params"]:
                 group["rule"].update(shard.grad, self.rate * group["lr"], group["weight_decay"], self.updates_done)

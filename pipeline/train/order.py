@@ -26,9 +26,7 @@ def permute(positions: NDArray[np.int64], size: int, keys: NDArray[np.uint64]) -
     return values.astype(np.int64)
 
 
-def window_starts(
-    samples: NDArray[np.int64], tokens: int, context: int, seed: int, source: int = 0
-) -> NDArray[np.int64]:
+def window_starts(samples: NDArray[np.int64], tokens: int, context: int, seed: int) -> NDArray[np.int64]:
     """Where each of these samples, counted from the source's first, begins in its training text.
 
     An epoch cuts the text into windows and reads each once. The next has other cuts and another order.
@@ -37,7 +35,7 @@ def window_starts(
     epochs, positions = np.divmod(samples, windows)
     starts = np.empty_like(samples)
     for epoch in np.unique(epochs).tolist():
-        shift, *keys = np.random.SeedSequence([seed, source, epoch]).generate_state(1 + ROUNDS, np.uint64)
+        shift, *keys = np.random.SeedSequence([seed, epoch]).generate_state(1 + ROUNDS, np.uint64)
         chosen = epochs == epoch
         starts[chosen] = permute(positions[chosen], windows, np.array(keys)) * context + int(shift) % context
     return starts

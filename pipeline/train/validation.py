@@ -12,8 +12,8 @@ from pipeline.train.engine import Engine
 
 
 class Validation:
-    def __init__(self, engine: Engine, shards: Shards, recipe: Recipe) -> None:
-        self.engine, self.micro_batch = engine, recipe.train.micro_batch
+    def __init__(self, engine: Engine, shards: Shards, recipe: Recipe, rows: int) -> None:
+        self.engine, self.rows = engine, rows
         self.scored_sources = shards.scored_sources
         self.names = recipe.data.source_names() if len(shards.training) > 1 else []
         sources = list(shards.manifest.heldout_bytes)
@@ -35,8 +35,8 @@ class Validation:
 
     def score(self, part: HeldOut) -> Score:
         world = self.engine.world
-        losses = [self.engine.loss(*batch).double() for batch in part.batches(self.micro_batch, world.rank, world.size)]
-        return part.score(world.sum(torch.stack(losses).sum())[0])
+        losses = [self.engine.loss(*batch).double() for batch in part.batches(self.rows, world.rank, world.size)]
+        return part.score(sum(world.gather(torch.stack(losses).sum())[0]))
 
 
 def fields_of(score: Score) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def rewrite_piece(verdicts_path: Path, masking: bool, piece: Piece, folder: Path
             for original, record, (index, _) in zip(passages.texts, passages.records, passages.places, strict=True):
                 text = mask(original) if masking else original
                 is_as_it_was = isinstance(record, bytes) and text == original
-                line = record + b"\n" if is_as_it_was else json_line(with_text(record, field, text))
+                line = record.removesuffix(b"\n") + b"\n" if is_as_it_was else json_line(with_text(record, field, text))
                 if verdict and verdict["id"] == document_id:
                     counts[verdict["reason"]] += 1
                     dropped.write(explanation(verdict, piece.spans[index].file.path, line))

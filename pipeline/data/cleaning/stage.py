@@ -57,10 +57,9 @@ def difference(manifest: Manifest, corpus: Corpus, cleaning: Cleaning) -> str | 
 def clean(corpus: Corpus, cleaning: Cleaning, out: Path, share: Share, only_match: bool = False) -> dict[str, Any]:
     """A part scans its own pieces or, once the duplicates are matched, rewrites them."""
     check(corpus, cleaning, out)
+    if (done := finished(out)) and not difference(done, corpus, cleaning):
+        return done.account
     with claim(out, "clean", alone=share.part is None):
-        if (done := finished(out)) and not difference(done, corpus, cleaning):
-            return done.account
-
         from pipeline.data.cleaning.match import VERDICTS_FILE, match
         from pipeline.data.cleaning.rewrite import rewrite_piece
         from pipeline.data.cleaning.scan import scan_piece

@@ -1,6 +1,7 @@
 """JSON Lines, and JSON files that hold an array or a series of records."""
 
 import codecs
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -33,7 +34,8 @@ def read_lines(span: Span) -> Iterator[Item]:
         if chunk.data is None:
             yield chunk.line, Bad(TOO_LONG), None
             continue
-        for number, line in enumerate(chunk.data.splitlines(), chunk.line):
+        lines = chunk.data.splitlines() if b"\r" in chunk.data else io.BytesIO(chunk.data)  # the faster by far
+        for number, line in enumerate(lines, chunk.line):
             if len(line) > MOST_VALUES and has_too_many_values(line.decode("latin-1")):
                 yield number, Bad(TOO_MANY), None
             elif line and not line.isspace():

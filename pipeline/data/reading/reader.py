@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64
 
 from pipeline.data.reading import delimited, json_records, text
@@ -56,7 +57,8 @@ def measure(span: Span) -> tuple[int, int]:
         for start in range(span.start, span.stop, SPAN_BYTES):
             data = file.read(min(SPAN_BYTES, span.stop - start))
             checksum.update(data)
-            lines += data.count(b"\n") if span.stop < span.file.size and span.file.format != "parquet" else 0
+            if span.stop < span.file.size and span.file.format != "parquet":
+                lines += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
     return checksum.intdigest(), lines
 
 

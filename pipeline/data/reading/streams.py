@@ -155,7 +155,7 @@ def chunks(span: Span, edge: re.Pattern[bytes]) -> Iterator[Chunk]:
                     line = yield from overlong(window, line, begins)
                 elif data := window.take(stop):
                     yield Chunk(line, data.removeprefix(codecs.BOM_UTF8) if begins else data, begins, window.is_spent)
-                    line += 0 if window.is_spent else data.count(b"\n")
+                    line += data.count(b"\n") if span.is_whole and not window.is_spent else 0
                 begins = False
                 if not span.is_whole:
                     return

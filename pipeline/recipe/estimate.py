@@ -1,0 +1,49 @@
+"""Completes a recipe before its text has been tokenized, from the sizes of its inputs."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from models.config import ModelConfig
+from pipeline.data.shards import MANIFEST, Shards
+from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data_stages import estimated_bytes, find_corpus
+from pipeline.hardware import Hardware
+from pipeline.recipe import branch
+from pipeline.recipe.derive import derive
+from pipeline.recipe.frozen import inherit
+from pipeline.recipe.schema import Recipe
+from pipeline.recipe.sizing import BYTES_PER_TOKEN, Supply, vocab_size_for
+from pipeline.train.checkpoint import newest
+
+# Enough text never to be what limits the model, for a recipe that names none.
+AMPLE_BYTES = 1 << 50
+
+
+class Estimate(NamedTuple):
+    recipe: Recipe
+    config: ModelConfig
+    supply: Supply
+
+
+def estimate(given: Recipe, machine: Hardware) -> Estimate:
+    """A run that has begun has its own shape and its counted tokens."""
+    recipe, settings = given, given.tokenizer
+    own = newest(Path(given.out)) if given.out else None
+    parent = branch.parent_of(given) if given.train.continue_from and not own else None
+    if base := own or parent:
+        recipe = inherit(given, base.recipe) if own else branch.inherit_from_parent(given, base)
+        vocab_size: int | None = base.state.model.vocab_size
+    else:
+        vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
+    source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())
+    if own and (own.run / "shards" / MANIFEST).is_file():
+        source_bytes = [BYTES_PER_TOKEN * text.tokens for text in Shards(own.run / "shards").training]
+    elif recipe.data.train:
+        for index, inputs in enumerate(find_corpus(recipe).sources):
+            ready = [Shards(folder) for folder in inputs.shard_folders]
+            source_bytes[index] = estimated_bytes(inputs) + BYTES_PER_TOKEN * sum(each.train_tokens for each in ready)
+            vocab_size = ready[0].manifest.vocab_size if ready else vocab_size
+    vocab_size = vocab_size or vocab_size_for(recipe, sum(source_bytes), machine)
+    supply = Supply.of([size // BYTES_PER_TOKEN for size in source_bytes], recipe.data.shares(), heldout=0)
+    recipe = derive(recipe, supply, vocab_size, machine)
+    return Estimate(recipe, recipe.model.config(vocab_size), supply)

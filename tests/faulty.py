@@ -1,0 +1,64 @@
+"""fromzero, with the faults that a run's `faults.json` asks for: a list of a kind, a rank and some steps."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+from pipeline.cli import main
+from pipeline.train import loop
+from pipeline.train.engine import Engine
+from pipeline.train.saving import Saver
+from pipeline.train.validation import Validation
+
+due = set()
+
+
+def crash():
+    raise ValueError("a bug on one rank")
+
+
+ACTIONS = {
+    "hang": lambda: time.sleep(1000),
+    "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "crash": crash,
+}
+
+
+def before(owner, name, kind, action):
+    original = getattr(owner, name)
+
+    def preceded(*arguments):
+        if kind in due:
+            action()
+        return original(*arguments)
+
+    setattr(owner, name, preceded)
+
+
+def install():
+    accumulate, backward = loop.accumulate, Engine.backward
+
+    def faulty_accumulate(engine, batch, recipe, step):
+        path = Path(f"{recipe.out}.faults.json")
+        faults = json.loads(path.read_text()) if path.exists() else []
+        due.clear()
+        due.update(kind for kind, rank, steps in faults if rank == engine.world.rank and step in steps)
+        for kind in due & ACTIONS.keys():
+            path.unlink()  # Not again after a restart.
+            ACTIONS[kind]()
+        return accumulate(engine, batch, recipe, step)
+
+    def faulty_backward(engine, loss, targets):
+        return backward(engine, loss * (float("nan") if "nan" in due else 1e5 if "spike" in due else 1), targets)
+
+    loop.accumulate, Engine.backward = faulty_accumulate, faulty_backward
+    before(Validation, "__call__", "signal in evaluation", lambda: os.killpg(0, signal.SIGUSR1))
+    before(Saver, "save", "signal in save", lambda: os.killpg(0, signal.SIGTERM))
+
+
+if __name__ == "__main__":
+    install()
+    main()

@@ -1,0 +1,131 @@
+"""`submit` and `srun`, on a real Slurm."""
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from jobs import FROMZERO, needs_root, steps_logged, until
+from support import (
+    ROOT,
+    TINY,
+    assert_same_run,
+    documents,
+    fromzero,
+    hub_file,
+    invoke,
+    metrics,
+    refusal,
+    report,
+    settings,
+    spawn,
+    stock,
+    train_all,
+    write_jsonl,
+)
+
+from pipeline.slurm import first_host, tasks_by_node
+from pipeline.train.checkpoint import newest
+
+
+def test_slurms_lists_are_read():
+    hosts = ["gpu[03-05,07],big1", "big1,gpu[1-2]", "r[2-3]n[08,10].lab"]
+    assert list(map(first_host, hosts)) == ["gpu03", "big1", "r2n08.lab"]
+    assert tasks_by_node("2(x3),1") == [2, 2, 2, 1]
+
+
+def test_a_dry_run_shows_each_kind_of_jobs_own_settings(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    (tmp_path / "r.yaml").write_text(
+        "slurm:\n  nodes: 4\n  gpus: 8\n  time: 12:00:00\n  options: [-p gpu, --comment='a b']\n"
+        "  setup: [module load cuda]\n  wrapper: apptainer exec --nv '$my image.sif'\n"
+        "  cpu:\n    time: 30\n    options: [--partition=cpu]\n"
+    )
+    recipe = tmp_path / "r.yaml", f"data.train={corpus}", f"out={tmp_path / 'run'}", "clean=true"
+    scripts = report("submit", *recipe, "--dry-run")["scripts"]
+    assert list(scripts) == ["scan", "match", "clean", "tokenizer", "shard", "manifest", "train", "export"]
+    for line in (
+        "--nodes=4",
+        "--gpus-per-node=8",
+        "--ntasks-per-node=8",
+        "--time=12:00:00",
+        "-p gpu",
+        '"--comment=a b"',
+    ):
+        assert f"#SBATCH {line}\n" in scripts["train"] and line not in scripts["shard"]
+    assert all(f"#SBATCH {line}\n" in scripts["shard"] for line in ("--array=1-1", "--time=30", "--partition=cpu"))
+    assert all("module load cuda\n" in each and "--nv '$my image.sif' fromzero" in each for each in scripts.values())
+    assert "#SBATCH" in invoke("submit", *recipe, "--dry-run").stdout
+    assert "even width" in refusal("submit", *recipe, "model.width=33", "--dry-run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if not shutil.which("slurmctld"):
+        pytest.skip("needs Debian's slurmctld, slurmd, slurm-client and munge")
+    # A socket's path must be short, so it is not under pytest's folder.
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        try:
+            spawn(ROOT / "tests" / "slurm.sh", "start", folder)
+            patch.setenv("PATH", f"{folder}/bin:{os.environ['PATH']}")
+            yield
+        finally:
+            spawn(ROOT / "tests" / "slurm.sh", "stop", folder)
+
+
+def queue():
+    return spawn("squeue", "--noheader", "--format=%i %T %r").stdout
+
+
+def logs(run):
+    return "".join(path.read_text() for path in sorted(run.glob("slurm/*/*.log")))
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
+class TestOnSlurm:
+    def test_srun_needs_no_torchrun(self, cluster, shards_folder, tmp_path):
+        recipe = settings(TINY, {"data.train": shards_folder})
+        spawn("srun", "--ntasks=2", *FROMZERO, "train", *recipe, f"out={tmp_path / 'srun'}")
+        train_all([[*recipe, f"out={tmp_path / 'torchrun'}"]], ranks=2)
+        assert newest(tmp_path / "srun").state.ranks == 2
+        assert_same_run(tmp_path / "srun", tmp_path / "torchrun")
+
+    def test_raw_text_reaches_an_export_through_pre_emption_and_the_time_limit(self, cluster, tmp_path):
+        (folder := tmp_path / """a b $HOME $(touch x) "c" 'd' #e""").mkdir()
+        write_jsonl(folder / "text $0.jsonl", documents(400, sentences=90) * 8)
+        changes = {"train.steps": "null", "train.minutes": 1.1, "train.ranks": 2, "slurm.time": 1, "clean": "true"}
+        recipe = settings(TINY, changes, {"data.train": "text $0.jsonl", "out": "my $run", "slurm.cpu.cores": 1})
+        jobs = json.loads(fromzero("submit", *recipe, "--json", cwd=folder).stdout)["jobs"]
+        run = folder / "my $run"
+        until(lambda: steps_logged(run) > 5 or not queue(), 400, pause=0.5)
+        assert queue(), logs(run)
+        spawn("srun", "--partition=urgent", "--ntasks=2", "true")
+        until(lambda: not queue(), 400, pause=1)
+        assert len(jobs) == 8 and len(list(run.glob("slurm/*/shard-*.log"))) >= 1
+        assert "Stopped by SIGTERM, and saved" in logs(run), logs(run)
+        assert "Stopped by the job's time limit, and saved" in logs(run), logs(run)
+        assert [line["step"] for line in metrics(run)] == list(range(1, newest(run).position.step + 1))
+        assert newest(run).position.finished and stock(run / "export")
+        assert report("inspect", run / "shards")["documents"] == 400
+        assert {path.name for path in folder.iterdir()} == {"text $0.jsonl", "my $run"}
+
+    def test_a_cancelled_job_saves_and_stays_cancelled(self, cluster, corpus, tmp_path):
+        hub_file("openai-community/gpt2")
+        recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "train.steps": 10**6, "tokenizer.name": "gpt2"})
+        # Only the submitting command can download, and the jobs must not need its cache.
+        jobs = report("submit", *recipe, f"slurm.setup=export HF_HOME={Path(tmp_path, 'slurm', 'empty')}")["jobs"]
+        until(lambda: steps_logged(tmp_path) or not queue(), 200, pause=0.5)
+        spawn("scancel", jobs[-2]["id"])
+        until(lambda: not queue(), 90, pause=1)
+        assert newest(tmp_path).position.step == steps_logged(tmp_path), logs(tmp_path)
+        assert "Requeueing" not in logs(tmp_path)
+
+    def test_a_refused_job_leaves_none_in_the_queue(self, cluster, corpus, tmp_path):
+        recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "slurm.options": "--partition=absent"})
+        assert "invalid partition" in refusal("submit", *recipe, "slurm.cpu.options=--hold").lower()
+        assert not queue()
