@@ -12,7 +12,7 @@ PEERS := .peers/.installed
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench gpu-check gpu-wheels
+.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-wheels
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -28,6 +28,9 @@ clean-text: $(RUNTIME)
 
 plan submit: $(RUNTIME)
 	$(BIN)/fromzero $@ "$$RECIPE" $(ARGS)
+
+report: $(RUNTIME)
+	$(BIN)/fromzero report "$$MODEL"
 
 eval: $(RUNTIME)
 	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"}
@@ -53,6 +56,7 @@ bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed
 	$(BIN)/python -m benchmarks.checkpoint_speed
+	$(BIN)/python -m benchmarks.inference_speed
 
 $(RUNTIME): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -68,7 +72,15 @@ $(DEV): $(RUNTIME)
 $(PEERS): benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .peers
 	.peers/bin/python -m pip install --quiet --requirement $<
+	.peers/bin/python -m pip install --quiet --upgrade --no-deps --target .peers/transformers4 \
+	  transformers==4.57.6 tokenizers==0.22.2 huggingface_hub==0.36.2
 	touch $@
+
+# llama.cpp and Ollama, for the tests of GGUF files. Without them those tests skip.
+runtimes: .runtimes/bin/ollama
+
+.runtimes/bin/ollama:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.runtimes --channel conda-forge 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'
 
 # gpu-check installs nothing from a network. It uses the tests' environment if there is one, and
 # otherwise the interpreter at hand, with whatever `make gpu-wheels` left in .wheels.

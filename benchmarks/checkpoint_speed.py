@@ -24,8 +24,6 @@ LARGE = ["model.family=llama", "model.layers=14", "model.width=768", "model.cont
 
 def time_saves(shards: str, out: str) -> None:
     """One engine saves both ways, in turn."""
-    import torch
-
     from pipeline.prepare import plan_run
     from pipeline.run import recipe_of
     from pipeline.train import job
@@ -53,13 +51,9 @@ def time_saves(shards: str, out: str) -> None:
         ours.append(timeit(partial(saver.save, checkpoint.Position(step=step)), number=1))
     saver.wait()
     sizes = [sum(f.stat().st_size for f in Path(out).glob(each)) for each in ("checkpoints/*1/*", "deepspeed/1/*")]
-    print(
-        f"{engine.model.parameter_count() / 1e6:.0f}M parameters, ZeRO {engine.stage}, {torch.get_num_threads()} threads"
-    )
-    print(f"fromzero   pause {median(ours):.3f} s, {sizes[0] / 1e6:.0f} MB, flushed in {saver.write_seconds:.1f} s")
-    print(
-        f"DeepSpeed  pause {median(theirs):.3f} s, {sizes[1] / 1e6:.0f} MB\nratio {median(ours) / median(theirs):.3f}"
-    )
+    print(f"{engine.model.parameter_count() / 1e6:.0f}M parameters, ZeRO {engine.stage}")
+    print(f"fromzero  pause {median(ours):.3f} s, {sizes[0] / 1e6:.0f} MB, flushed in {saver.write_seconds:.1f} s")
+    print(f"DeepSpeed pause {median(theirs):.3f} s, {sizes[1] / 1e6:.0f} MB\nratio {median(ours) / median(theirs):.3f}")
 
 
 def time_resumes(shards: Path, folder: Path) -> None:

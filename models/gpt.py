@@ -30,7 +30,7 @@ class Model(Decoder):
             return Block(norm, attention, FeedForward(config), config.dropout)
 
         super().__init__(config, block, norm)
-        self.positions = Embedding(config.context, config.width)
+        self.positions = Embedding(config.max_context, config.width)
 
     def place(self, x: Tensor, positions: Tensor) -> tuple[Tensor, None]:
         return x + self.positions(positions), None

@@ -112,6 +112,8 @@ def ready_tokenizer(recipe: Recipe, corpus: Corpus, checkpoint: Checkpoint | Non
     if recipe.train.continue_from:
         refuse = "A run that continues from a checkpoint keeps its tokenizer, but {}. Leave that out.".format
         return frozen_tokenizer(recipe, parent_of(recipe), lambda change: UserError(refuse(change)))
+    if recipe.model.init_from:
+        return tokenizer_of_base(recipe)
     if corpus.shard_folders:
         return tokenizer_of_shards(recipe, Shards(corpus.shard_folders[0]))
     lessons = corpus.files(), recipe.data.shares(), settings.special_tokens
@@ -151,6 +153,16 @@ def derived_vocab_size(recipe: Recipe, corpus: Corpus) -> int:
     from pipeline.recipe.sizing import vocab_size_for
 
     return vocab_size_for(recipe, sum(map(estimated_bytes, corpus.sources)), hardware.detect())
+
+
+def tokenizer_of_base(recipe: Recipe) -> Tokenizer:
+    from pipeline.recipe.base_model import open_base
+
+    settings, tokenizer = recipe.tokenizer, open_base(recipe).tokenizer
+    is_other = settings.name and load_tokenizer(settings.name).digest != tokenizer.digest
+    if is_other or settings.special_tokens or settings.vocab_size not in (None, tokenizer.vocab_size):
+        raise UserError(f"{recipe.model.init_from} has a tokenizer of its own. Leave out the tokenizer section.")
+    return tokenizer
 
 
 def tokenizer_of_shards(recipe: Recipe, shards: Shards) -> Tokenizer:

@@ -11,6 +11,7 @@ from pipeline.errors import UserError
 from pipeline.lease import LEASE_FILE, lease
 
 MARKER = ".fromzero"
+SIGNATURE = "Written by fromzero"
 # Where a stage keeps its finished pieces until they are all there.
 WORK = ".work"
 # What a folder can hold and still count as empty.
@@ -27,6 +28,14 @@ def kind_of(folder: Path) -> str | None:
     """What fromzero keeps in this folder (run, clean, tokenizer, shards or export), if anything."""
     marker = folder / MARKER
     return (marker.read_text().strip() or None) if marker.is_file() else None
+
+
+def is_replaceable(path: Path, mark: str = SIGNATURE) -> bool:
+    """Whether a file is absent, or has our mark near its start."""
+    if not path.exists():
+        return True
+    with path.open("rb") as file:
+        return mark.encode() in file.read(1024)
 
 
 def require_free(folder: Path, kind: str) -> None:

@@ -33,7 +33,11 @@ def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, ve
         shards = Shards(path)
         shards.check(contents=verify)
         return shards.summary()
-    if kind_of(path) == "run" or any((path / file).is_file() for file in (STATE_FILE, "config.json")):
+    if (
+        kind_of(path) == "run"
+        or any((path / file).is_file() for file in (STATE_FILE, "config.json"))
+        or ("/" in name and not path.exists())
+    ):
         from pipeline.formats.locate import open_model
 
         stored = open_model(name)

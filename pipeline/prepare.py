@@ -10,17 +10,20 @@ import models
 from pipeline import hardware
 from pipeline.console import amount, say
 from pipeline.data.reading.inputs import anchored
+from pipeline.data.shards import Shards
 from pipeline.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.errors import UserError
 from pipeline.files import write_text
+from pipeline.formats.hub import is_on_hub
 from pipeline.recipe import branch
+from pipeline.recipe.base_model import open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
-from pipeline.recipe.load import RECIPE_FILE
+from pipeline.recipe.load import RECIPE_FILE, folder_of
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply
 from pipeline.train.checkpoint import Checkpoint, Origin, Position, newest
-from pipeline.train.metrics import METRICS_FILE
+from pipeline.train.description import METRICS_FILE, describe_run
 from pipeline.train.schedule import Schedule
 
 
@@ -44,10 +47,13 @@ class Plan(BaseModel):
 def plan_run(given: Recipe) -> Plan:
     """The caller has claimed the run's folder."""
     recipe = given.model_copy(deep=True)
+    anchor_base(recipe)
     checkpoint = newest(Path(recipe.out))
     parent = branch.parent_of(recipe) if recipe.train.continue_from and not checkpoint else None
     if parent:
         recipe = branch.inherit_from_parent(recipe, parent)
+    elif recipe.model.init_from and not checkpoint:
+        recipe = with_shape_of(recipe, open_base(recipe))
     shards = ready_shards(recipe, cleaned(recipe, find_corpus(recipe), checkpoint), checkpoint)
     start, origin = Position(), Origin()
     if checkpoint:
@@ -83,10 +89,16 @@ def plan_run(given: Recipe) -> Plan:
     )
 
 
+def anchor_base(recipe: Recipe) -> None:
+    if recipe.model.init_from and not is_on_hub(recipe.model.init_from):
+        recipe.model.init_from = str(folder_of(recipe.model.init_from).absolute())
+
+
 def anchor_paths(recipe: Recipe) -> None:
     """A saved recipe must work from any folder."""
     for entry in recipe.data.train + recipe.data.val:
         entry.path = anchored(entry.path)
+    anchor_base(recipe)
     recipe.clean.against = list(map(anchored, recipe.clean.against))
     if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
         recipe.tokenizer.name = anchored(recipe.tokenizer.name)
@@ -110,6 +122,8 @@ def announce(plan: Plan) -> None:
         return
     write_text(Path(recipe.out, RECIPE_FILE), recipe.to_yaml())
     parameters = models.outline(recipe.model.config(plan.vocab_size)).parameter_count()
+    is_new = plan.start.step == plan.origin.step
+    describe_run(Path(recipe.out), is_new, parameters, Shards(plan.shards).manifest.heldout_digest)
     length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
     if train.steps:
         tokens = train.steps * train.batch_tokens

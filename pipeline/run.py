@@ -9,6 +9,7 @@ from pipeline.data.corpus import Corpus
 from pipeline.data.work import Share
 from pipeline.data_stages import find_corpus, run_stages
 from pipeline.errors import UserError
+from pipeline.extras import require_extra
 from pipeline.files import claim, require_free
 from pipeline.recipe.branch import with_inherited_text
 from pipeline.recipe.load import load_recipe
@@ -23,6 +24,8 @@ def recipe_of(arguments: Sequence[str], complete: bool = True) -> Recipe:
 def checked_inputs(recipe: Recipe) -> Corpus:
     """The mistakes that can be found before anything is written."""
     require_free(Path(recipe.out), "run")
+    for name in recipe.trackers:
+        require_extra(name, name, f"trackers: {name}")
     return find_corpus(recipe)
 
 
@@ -77,16 +80,17 @@ def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
 
 
 def finish(recipe: Recipe, result: checkpoint.Checkpoint) -> dict[str, Any]:
-    from pipeline.evaluate.generate import Sampling, continue_text
     from pipeline.formats import huggingface
     from pipeline.formats.stored import from_checkpoint
+    from pipeline.report.page import REPORT_FILE, write_report
+    from pipeline.report.samples import samples_of
 
-    stored, folder = from_checkpoint(result), Path(recipe.out, "export")
+    stored, folder, page = from_checkpoint(result), Path(recipe.out, "export"), Path(recipe.out, REPORT_FILE)
     if not huggingface.is_export_of(folder, stored):
         huggingface.export(stored, folder)
         say(f"Exported step {result.position.step:,} to {folder}.")
-    report = {"export": str(folder)}
-    if recipe.sample is not None:
-        sampling = Sampling(temperature=0.7, top_p=0.95, seed=recipe.seed)
-        report["sample"] = recipe.sample + continue_text(stored, recipe.sample, 120, sampling).text
-    return report
+    prompts = [] if recipe.sample is None else [recipe.sample]
+    if not page.is_file() or page.stat().st_mtime < (folder / "config.json").stat().st_mtime:
+        write_report([recipe.out], page, prompts)
+    report = {"export": str(folder), "report": str(page)}
+    return report | {"sample": prompts[0] + samples_of(result, prompts)[0]} if prompts else report

@@ -50,8 +50,8 @@ def submit(given: Recipe, dry_run: bool) -> dict[str, Any]:
     if dry_run:
         return {"scripts": scripts}
     with claim(out, "run"):
-        if (recipe.tokenizer.name or recipe.train.continue_from) and not corpus.shard_folders:
-            ready_tokenizer(recipe, corpus, checkpoint.newest(out))  # Compute nodes may have no network.
+        if recipe.tokenizer.name or recipe.model.init_from:  # Compute nodes may have no network.
+            ready_tokenizer(recipe, corpus, checkpoint.newest(out))
         folder.mkdir(parents=True, exist_ok=True)
         write_text(folder / "recipe.yaml", recipe.to_yaml(with_stop=True))
         for name, script in scripts.items():
@@ -86,7 +86,7 @@ def for_cluster(given: Recipe, corpus: Corpus) -> Recipe:
         recipe.train.continue_from = str(parent_of(recipe).folder.absolute())
         return recipe
     machine = hardware.described(hardware.USUAL_GPU if slurm.gpus else "cpu", recipe.train.ranks)
-    if not (recipe.tokenizer.name or corpus.shard_folders):
+    if not (recipe.tokenizer.name or recipe.model.init_from or corpus.shard_folders):
         recipe.tokenizer.fill(vocab_size=vocab_size_for(recipe, sum(map(estimated_bytes, corpus.sources)), machine))
     estimate(recipe, machine)
     return recipe
@@ -106,7 +106,7 @@ def jobs_of(recipe: Recipe, corpus: Corpus, recipe_file: Path) -> Iterator[Job]:
         yield Job("shard", until("shard"), parts)
         yield Job("manifest", until("shard"))
     yield Job("train", [["train", str(recipe_file)]])
-    yield Job("export", [["export", recipe.out, "--out", f"{recipe.out}/export"]])
+    yield Job("export", [["export", recipe.out, "--out", f"{recipe.out}/export"], ["report", recipe.out]])
 
 
 def script_of(job: Job, recipe: Recipe, folder: Path) -> str:

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from tempfile import NamedTemporaryFile
 
 import psutil
@@ -14,6 +14,8 @@ import pytest
 from support import BIN, ROOT
 
 FROMZERO = [BIN / "fromzero"]
+# In the place of FROMZERO: starts at once, and has the planted faults.
+FORKED = ["forked"]
 FAULTY = [sys.executable, ROOT / "tests" / "faulty.py"]
 TORCHRUN = [BIN / "torchrun", "--standalone", "--nproc-per-node=2", "--no-python"]
 
@@ -48,18 +50,26 @@ def is_gone(process):
     return True
 
 
-class Job(psutil.Popen):
+class Job:
     def __init__(self, command, **variables):
         self.log = NamedTemporaryFile("r")  # noqa: SIM115
         self.known = set()
         environment = os.environ | {name: str(value) for name, value in variables.items()}
-        with open(self.log.name, "a") as log:  # noqa: PTH123
-            super().__init__(list(map(str, command)), stdout=log, stderr=log, env=environment, start_new_session=True)
+        words = [word if isinstance(word, list) else str(word) for word in command]
+        if command[0] == FORKED[0]:
+            from forked import Forked
+
+            process = Forked(words[1:], environment, self.log.name)
+        else:
+            with open(self.log.name, "a") as log:  # noqa: PTH123
+                process = subprocess.Popen(words, stdout=log, stderr=log, env=environment, start_new_session=True)
+        self.pid, self.poll, self.wait = process.pid, process.poll, process.wait
+        self.process = psutil.Process(self.pid)
 
     def family(self):
         """Orphans stay in it."""
         with suppress(psutil.NoSuchProcess):
-            self.known.update([psutil.Process(self.pid), *self.children(recursive=True)])
+            self.known.update([self.process, *self.process.children(recursive=True)])
         return [each for each in self.known if not is_gone(each)]
 
     @property
@@ -95,11 +105,23 @@ def running(*command, **variables):
 
 
 @contextmanager
-def two_ranks(*command):
-    """With no launcher to end one when the other fails."""
-    shared = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_PORT": free_port()}
-    with running(*command, RANK=0, **shared) as first, running(*command, RANK=1, LOCAL_RANK=1, **shared) as second:
-        yield first, second
+def ranks_of(count, *command):
+    """With no launcher to end the others when one fails."""
+    shared = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_PORT": free_port()}
+    with ExitStack() as stack:
+        yield [stack.enter_context(running(*command, RANK=n, LOCAL_RANK=n, **shared)) for n in range(count)]
+
+
+def finished(*command, ranks=1, exit_code=0):
+    """What the first rank printed."""
+    with ranks_of(ranks, *FORKED, *command) as jobs:
+        assert [job.finish(580) for job in jobs] == [exit_code] * ranks, [job.printed for job in jobs]
+        return jobs[0].printed
+
+
+def train_all(jobs, ranks=1):
+    """Trains each list of settings in turn, with one start of the ranks."""
+    return finished(*jobs, ranks=ranks)
 
 
 @contextmanager

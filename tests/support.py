@@ -114,12 +114,6 @@ def fromzero(*arguments, **options):
     return spawn(sys.executable, "-m", "pipeline", *arguments, **options)
 
 
-def train_all(jobs, ranks=1):
-    """Trains each list of settings in turn. One start of the ranks serves them all, which saves minutes."""
-    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"] if ranks > 1 else []
-    return spawn(sys.executable, *launcher, ROOT / "tests" / "train_many.py", json.dumps(jobs))
-
-
 def metrics(run):
     return read_jsonl(run / "metrics.jsonl")
 

@@ -4,7 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
-from support import TINY, assert_same_run, documents, metrics, refusal, settings, train_all, write_jsonl
+from jobs import train_all
+from support import TINY, assert_same_run, documents, metrics, refusal, settings, write_jsonl
 
 from pipeline.data.shards import Shards
 from pipeline.train.batches import NextTokenBatches

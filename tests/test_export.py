@@ -2,11 +2,13 @@
 
 import json
 import math
+import shutil
 from collections import Counter
 
 import pytest
 import torch
 import torch.nn.functional as F
+from jobs import train_all
 from safetensors.torch import load_file
 from support import (
     AWKWARD_TEXTS,
@@ -19,12 +21,10 @@ from support import (
     settings,
     snapshot,
     stock,
-    train_all,
     write_jsonl,
 )
 
-from pipeline.data import reader
-from pipeline.evaluate import text as text_evaluation
+from pipeline.data.reading import reader
 from pipeline.evaluate.generate import Sampling, pick
 from pipeline.formats.locate import open_model
 
@@ -41,7 +41,7 @@ VARIANTS = {
     },
     "llama": {"model.family": "llama", "model.norm_eps": 0.01} | ROTARY,
     "llama-tied": {"model.family": "llama", "model.tie_embeddings": "true"},
-    "qwen3-compiled": {"model.family": "qwen3", "train.compile": "true"} | ROTARY,
+    "qwen3": {"model.family": "qwen3", "model.head_width": 12, "model.rope_factor": 4} | ROTARY,
     "qwen3-tied": {"model.family": "qwen3", "model.tie_embeddings": "true"},
 }
 VAL_TEXTS = [*documents(4, seed=9), "Ada", *AWKWARD_TEXTS]
@@ -58,13 +58,17 @@ def runs(shards_folder, tmp_path_factory):
     return folder
 
 
-def stock_score(folder, texts):
+def stock_score(folder, texts, stride=16):
     model, tokenizer = stock(folder)
     nats = tokens = 0
     for text in texts:
         ids = torch.tensor([tokenizer.eos_token_id, *tokenizer(text).input_ids])
-        for inputs, targets in zip(ids[:-1].split(16), ids[1:].split(16), strict=True):
-            nats += F.cross_entropy(model(inputs[None]).logits[0], targets, reduction="sum").item()
+        losses = {}
+        for start in range(0, len(ids) - 1, stride):
+            window = ids[start : start + 17]
+            own = F.cross_entropy(model(window[None, :-1]).logits[0], window[1:], reduction="none")
+            losses = dict(enumerate(own.tolist(), start)) | losses
+        nats += sum(losses.values())
         tokens += len(ids) - 1
     size = sum(len(text.encode()) for text in texts)
     loss = nats / tokens
@@ -117,18 +121,18 @@ def test_eval_and_the_logged_loss_match_transformers(runs, name):
     assert (last["val_loss"], last["val_bpb"]) == pytest.approx((expected["loss"], expected["bpb"]), rel=1e-5)
 
 
-def test_a_text_read_in_parts_scores_as_a_whole(runs, tmp_path, monkeypatch):
+@pytest.mark.parametrize("stride", [16, 5])
+def test_a_text_read_in_parts_scores_as_a_whole(runs, tmp_path, monkeypatch, stride):
     texts = ["\n\n".join(documents(5, seed=seed)) for seed in (3, 4)]
     for index, text in enumerate(texts):
         (tmp_path / f"{index}.txt").write_text(text)
-    for module in (reader, text_evaluation):
-        monkeypatch.setattr(module, "SPAN_BYTES", 100)
-    assert report("eval", runs / "llama", "--text", tmp_path) == pytest.approx(
-        stock_score(runs / "llama-hf", texts), rel=1e-5
+    monkeypatch.setattr(reader, "SPAN_BYTES", 100)
+    assert report("eval", runs / "llama", "--text", tmp_path, "--stride", stride) == pytest.approx(
+        stock_score(runs / "llama-hf", texts, stride), rel=1e-5
     )
 
 
-@pytest.mark.parametrize("name", ["gpt", "llama", "qwen3-compiled"])
+@pytest.mark.parametrize("name", ["gpt", "llama", "qwen3"])
 @pytest.mark.parametrize("prompt", ["Ada", "Bo sells 12 maps, says Bo.\nEli hides 345 violins, says"])
 def test_greedy_text_matches_transformers_within_and_past_the_context(runs, name, prompt):
     model, tokenizer = stock(runs / f"{name}-hf")
@@ -186,6 +190,13 @@ def test_inspect_counts_what_transformers_does(runs):
     described = report("inspect", runs / "llama-tied")
     assert described["parameters"] == stock(runs / "llama-tied-hf")[0].num_parameters()
     assert described["parameters"] == sum(math.prod(row["shape"]) for row in described["tensors"])
+
+
+def test_a_checkpoint_that_its_run_deletes_is_still_read_to_the_end(runs, tmp_path):
+    stored = open_model(str(shutil.copytree(runs / "llama" / "checkpoints" / "step-000060", tmp_path / "copy")))
+    stored.weight("embedding.weight")
+    shutil.rmtree(tmp_path / "copy")
+    torch.testing.assert_close(stored.load().state_dict(), open_model(str(runs / "llama")).load().state_dict())
 
 
 def test_a_missing_model_is_named(tmp_path):

@@ -7,7 +7,19 @@ import shutil
 import subprocess
 
 import pytest
-from jobs import FAULTY, FROMZERO, TORCHRUN, needs_root, plant, running, steps_logged, two_ranks
+from jobs import (
+    FAULTY,
+    FORKED,
+    FROMZERO,
+    TORCHRUN,
+    finished,
+    needs_root,
+    plant,
+    ranks_of,
+    running,
+    steps_logged,
+    train_all,
+)
 from support import (
     TINY,
     assert_same_run,
@@ -17,7 +29,6 @@ from support import (
     metrics,
     settings,
     snapshot,
-    train_all,
     weights,
     write_jsonl,
 )
@@ -42,7 +53,7 @@ def test_a_bad_gradient_on_one_rank_skips_the_step_on_all(recipe, tmp_path):
             layout = f"train.zero={zero}", f"train.precision={precision}", f"out={tmp_path}/{kind}{zero}{precision}"
             # What is usual must outlast a resume.
             jobs += [[*recipe, *layout, "train.stop_at=23"], [*recipe, *layout]]
-    printed = train_all(jobs, ranks=2).stderr
+    printed = train_all(jobs, ranks=2)
     assert printed.count("step 24 was skipped: its gradient was a spike") == len(LAYOUTS)
     for zero, precision in LAYOUTS:
         runs = [tmp_path / f"{kind}{zero}{precision}" for kind in ("nan", "spike")]
@@ -62,7 +73,7 @@ def test_skips_that_go_on_stop_the_run_and_spare_its_checkpoints(recipe, tmp_pat
     run = tmp_path / "run"
     plant(run, ("spike", 1, list(range(25, 99))))
     options = "train.steps=99", "checkpoint.every_steps=1", "checkpoint.keep=1"
-    with two_ranks(*FAULTY, "train", *recipe, *options) as ranks:
+    with ranks_of(2, *FORKED, "train", *recipe, *options) as ranks:
         assert [rank.finish() for rank in ranks] == [1, 1]
         assert ranks[0].printed.splitlines()[-1].startswith("Error: 16 steps in a row were skipped")
     assert (newest(run).position.step, steps_logged(run)) == (24, 40)
@@ -73,15 +84,15 @@ def test_skips_that_go_on_stop_the_run_and_spare_its_checkpoints(recipe, tmp_pat
     ("kind", "rank", "exit_code", "message"),
     [
         ("crash", 1, 1, r"Rank 1 on \S+ failed: ValueError: a bug on one rank"),
-        ("hang", 1, 69, r"waiting for rank 1 on \S+, which is hung"),
-        pytest.param("die", 1, 69, "nothing is heard from rank 1", marks=pytest.mark.slow),
+        pytest.param("hang", 1, 69, r"waiting for rank 1 on \S+, which is hung", marks=pytest.mark.slow),
+        ("die", 1, 69, "nothing is heard from rank 1"),
         pytest.param("freeze", 1, 69, "nothing is heard from rank 1", marks=pytest.mark.slow),
         pytest.param("die", 0, 69, "rank 0, on 127.0.0.1, is dead", marks=pytest.mark.slow),
     ],
 )
 def test_a_failing_rank_ends_the_job_and_is_named(recipe, tmp_path, kind, rank, exit_code, message):
     plant(tmp_path / "run", (kind, rank, [5]))
-    with two_ranks(*FAULTY, "train", *recipe, "train.hang_minutes=0.25") as ranks:
+    with ranks_of(2, *FORKED, "train", *recipe, "train.hang_minutes=0.25") as ranks:
         other = ranks[1 - rank]
         other.reach(lambda: steps_logged(tmp_path / "run") >= 3)
         assert other.finish(seconds=15 + 15) == exit_code
@@ -96,7 +107,7 @@ def test_restarts_carry_on_by_themselves(recipe, tmp_path):
         assert job.finish(200) == 0 and "which is hung" in job.printed
     with running(*FROMZERO, "run", *recipe, *options, f"out={tmp_path / 'killed'}") as job:
         job.reach(lambda: steps_logged(tmp_path / "killed") > 12)
-        job.children()[-1].kill()
+        job.process.children()[-1].kill()
         assert job.finish(200) == 0 and "was killed by SIGKILL" in job.printed
     assert_same_run(tmp_path / "run", tmp_path / "killed")
 
@@ -136,7 +147,7 @@ def test_a_full_disk_during_a_save_harms_nothing(recipe, small_disk, tmp_path):
     train_all([[*recipe, "train.stop_at=10"]])
     before = snapshot(disk / "run" / "checkpoints")
     leave(250_000)
-    printed = fromzero("train", *recipe, exit_code=1).stderr
+    printed = finished("train", *recipe, exit_code=1)
     assert "The disk is full" in printed.splitlines()[-1] and steps_logged(disk / "run") < 30
     assert snapshot(disk / "run" / "checkpoints") == before
     leave(20 << 20)

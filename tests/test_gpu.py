@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from jobs import train_all
 from reference import train_plainly
 from support import (
     ROOT,
@@ -17,7 +18,6 @@ from support import (
     settings,
     spawn,
     stock,
-    train_all,
     weights,
 )
 

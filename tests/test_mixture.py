@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, documents, fromzero, metrics, refusal, report, settings, write_jsonl
+from jobs import train_all
+from support import TINY, documents, metrics, refusal, report, settings, write_jsonl
 
 from pipeline.data.shards import Shards
 from pipeline.train.batches import NextTokenBatches
@@ -32,7 +33,7 @@ def mixed(tmp_path_factory):
     write_jsonl(folder / "upper.jsonl", [text.upper() for text in documents(40)])
     sources = f"[{{path: {folder}/lower.jsonl, weight: 3}}, {{path: {folder}/upper.jsonl, weight: 1}}]"
     recipe = settings(TINY, {"data.train": sources, "out": folder / "run", "train.eval_tokens": 10**6})
-    return folder / "run", recipe, fromzero("train", *recipe).stderr
+    return folder / "run", recipe, train_all([recipe])
 
 
 def test_batches_hold_each_sources_text_in_its_share(mixed):

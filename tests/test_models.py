@@ -46,8 +46,8 @@ def test_gpt2_continues_as_in_the_textbook():
         ):
             torch.nn.Linear.reset_parameters(layer)
     torch.nn.Linear.reset_parameters(model.head)
-    stream = next_ids(model, [15496, 11, 314, 716], Sampling(temperature=0))
-    assert [next(stream) for _ in range(6)] == [27018, 24086, 47843, 30961, 42348, 7267]
+    stream = next_ids(model, [[15496, 11, 314, 716]], Sampling(temperature=0, max_tokens=6), 50_257, {0})
+    assert [token for _, token in stream] == [27018, 24086, 47843, 30961, 42348, 7267]
 
 
 @pytest.mark.parametrize("family", models.FAMILIES)

@@ -5,8 +5,8 @@ import re
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from jobs import namespace, needs_root, running, steps_logged
-from support import BIN, ROOT, TINY, assert_same_run, settings, spawn, train_all
+from jobs import namespace, needs_root, running, steps_logged, train_all
+from support import BIN, ROOT, TINY, assert_same_run, settings, spawn
 
 pytestmark = [pytest.mark.slow, needs_root]
 

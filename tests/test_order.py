@@ -6,7 +6,7 @@ from support import TINY, settings
 
 from models.layers.head import UNSCORED
 from pipeline.data.shards import Shards
-from pipeline.evaluate.heldout import HeldOut
+from pipeline.evaluate.heldout import HeldOut, Window
 from pipeline.recipe.load import load_recipe
 from pipeline.train.batches import NextTokenBatches
 from pipeline.train.checkpoint import Origin
@@ -55,7 +55,7 @@ def test_ranks_share_out_a_step_in_equally_many_passes(shards_folder, ranks, mic
 @given(st.lists(st.integers(2, 9), min_size=1, max_size=12), st.integers(1, 5), st.integers(1, 3))
 def test_evaluation_scores_each_token_once_however_few_they_are(lengths, ranks, rows):
     windows = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
-    batches = [list(HeldOut(windows, 1, 8).batches(rows, rank, ranks)) for rank in range(ranks)]
+    batches = [list(HeldOut(map(Window, windows), 1).batches(8 * rows, rank, ranks)) for rank in range(ranks)]
     assert len({len(mine) for mine in batches}) == 1
     scored = [token for mine in batches for _, targets in mine for token in targets[targets != UNSCORED].tolist()]
     assert sorted(scored) == [token for window in windows for token in window[1:]]

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from jobs import train_all
 from reference import Muon, initial_model, train_plainly
-from support import TINY, assert_same_run, largest_difference, metrics, settings, train_all, weights
+from support import TINY, assert_same_run, largest_difference, metrics, settings, weights
 
 from pipeline.data.shards import Shards
 from pipeline.train.checkpoint import newest

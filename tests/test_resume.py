@@ -6,17 +6,16 @@ import shutil
 import time
 
 import pytest
-from jobs import FROMZERO, running, steps_logged, two_ranks
+from jobs import FORKED, ranks_of, running, steps_logged, train_all
 from support import (
     TINY,
     assert_same_run,
-    fromzero,
+    invoke,
     largest_difference,
     metrics,
     refusal,
     settings,
     snapshot,
-    train_all,
     weights,
 )
 
@@ -35,13 +34,13 @@ def test_twenty_kills_change_nothing(shards_folder, tmp_path):
     run, chance, during_a_save = tmp_path / "run", random.Random(0), 0
     for kill in range(20):
         goal = steps_logged(run) + chance.randrange(1, 8)
-        with two_ranks(*FROMZERO, "train", *recipe) as ranks:
+        with ranks_of(2, *FORKED, "train", *recipe) as ranks:
             ranks[0].reach(lambda goal=goal: steps_logged(run) >= goal, pause=0.002)
             if kill % 2:
                 ranks[0].reach(lambda: any(run.glob("checkpoints/.unfinished*")), pause=0.0005)
             time.sleep(chance.random() * (0.005 if kill % 2 else 0.05))
             for rank in chance.sample(ranks, 2):
-                rank.kill()
+                rank.process.kill()
         during_a_save += any(run.glob("checkpoints/.unfinished*"))
     train_all([recipe, [*recipe, f"out={tmp_path / 'unbroken'}"]], ranks=2)
     assert during_a_save >= 3
@@ -79,7 +78,7 @@ def short_epochs(corpus, tokenizer_folder, tmp_path_factory):
     """Runs with dropout whose epochs end on a step's edge, stopped within, on and after one, and resumed."""
     folder = tmp_path_factory.mktemp("epochs")
     (folder / "a.txt").write_text(corpus.read_text()[20:2400])
-    fromzero("shard", folder / "a.txt", "--tokenizer", tokenizer_folder, "--out", folder / "shards")
+    invoke("shard", folder / "a.txt", "--tokenizer", tokenizer_folder, "--out", folder / "shards")
     epoch = Shards(folder / "shards").train_tokens // 16 * 16
     changes = {"model.dropout": 0.1, "train.batch_tokens": epoch, "train.steps": 8, "checkpoint.every_steps": 2}
     recipe = settings(TINY, changes, {"data.train": folder / "shards"})
@@ -105,7 +104,7 @@ def test_a_damaged_checkpoint_is_named_passed_over_and_kept(short_epochs, tmp_pa
     for name, run in runs.items():
         DAMAGE[name](checkpoint_folders(run)[-1] / name)
     before = {name: set(snapshot(checkpoint_folders(run)[-1]).values()) for name, run in runs.items()}
-    printed = train_all([[*recipe, f"out={run}"] for run in runs.values()]).stderr
+    printed = train_all([[*recipe, f"out={run}"] for run in runs.values()])
     for name, run in runs.items():
         assert f"{run}/checkpoints/step-000008, which is damaged: {name}" in printed
         assert_same_run(run, folder / "unbroken")
@@ -135,7 +134,7 @@ def test_the_lease_of_a_job_that_died_on_another_machine_runs_out(tmp_path, monk
 
 def test_a_job_that_has_lost_its_lease_stops_writing(shards_folder, tmp_path):
     recipe = settings(TINY, {"data.train": shards_folder, "out": tmp_path, "train.steps": 10**6})
-    with running(*FROMZERO, "train", *recipe) as job:
+    with running(*FORKED, "train", *recipe) as job:
         job.reach(lambda: steps_logged(tmp_path))
         assert "Another job" in refusal("train", *recipe)
         (tmp_path / lease.LEASE_FILE).unlink()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from jobs import free_port
+from jobs import finished, free_port, train_all
 from support import (
     BIN,
     TINY,
@@ -22,7 +22,6 @@ from support import (
     settings,
     snapshot,
     spawn,
-    train_all,
     weights,
     write_jsonl,
 )
@@ -33,7 +32,7 @@ pytestmark = pytest.mark.xdist_group("runs")
 
 
 @pytest.fixture(scope="module")
-def finished(corpus, tmp_path_factory):
+def done(corpus, tmp_path_factory):
     """A recipe file, and the run that `run` made of it with no compiler in reach."""
     folder = tmp_path_factory.mktemp("finished")
     shutil.copy(corpus, folder / "corpus.jsonl")
@@ -44,10 +43,10 @@ def finished(corpus, tmp_path_factory):
     return folder, result
 
 
-def test_run_goes_from_text_to_an_export_and_reports_it(finished):
-    folder, result = finished
+def test_run_goes_from_text_to_an_export_and_reports_it(done):
+    folder, result = done
     reported, log = json.loads(result.stdout), metrics(folder / "run")
-    assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export"} <= {
+    assert {"recipe.yaml", "tokenizer", "shards", "checkpoints", "metrics.jsonl", "export", "report.html"} <= {
         path.name for path in (folder / "run").iterdir()
     }
     assert [line["step"] for line in log] == list(range(1, 21))
@@ -59,23 +58,23 @@ def test_run_goes_from_text_to_an_export_and_reports_it(finished):
     assert "\x1b" not in result.stderr and "Warning" not in result.stderr
 
 
-def test_a_finished_run_is_left_as_it_is(finished):
-    folder, _ = finished
+def test_a_finished_run_is_left_as_it_is(done):
+    folder, _ = done
     os.utime(folder / "corpus.jsonl", (1, 1))
     stamps = {path: path.stat().st_mtime_ns for path in snapshot(folder)}
-    assert "is finished" in fromzero("run", folder / "recipe.yaml").stderr
+    assert "is finished" in finished("run", folder / "recipe.yaml")
     assert {path: path.stat().st_mtime_ns for path in snapshot(folder)} == stamps
 
 
-def test_the_saved_recipe_repeats_the_run(finished, tmp_path):
-    folder, _ = finished
-    fromzero("train", folder / "run" / "recipe.yaml", f"out={tmp_path}")
+def test_the_saved_recipe_repeats_the_run(done, tmp_path):
+    folder, _ = done
+    finished("train", folder / "run" / "recipe.yaml", f"out={tmp_path}")
     assert_same_run(folder / "run", tmp_path)
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
-def test_the_same_recipe_trains_under_each_launcher(finished, tmp_path, launcher):
-    folder, _ = finished
+def test_the_same_recipe_trains_under_each_launcher(done, tmp_path, launcher):
+    folder, _ = done
     options = {
         "torchrun": ["--standalone", "--nproc-per-node=2", "--no-python"],
         "deepspeed": ["--num_accelerators=2", f"--master_port={free_port()}", "--no_python"],
@@ -94,15 +93,15 @@ def test_the_same_recipe_trains_under_each_launcher(finished, tmp_path, launcher
         ("tokenizer.vocab_size=280", "tokenizer.vocab_size is now 280"),
     ],
 )
-def test_changed_settings_are_refused_once_there_is_a_checkpoint(finished, change, named):
-    folder, _ = finished
+def test_changed_settings_are_refused_once_there_is_a_checkpoint(done, change, named):
+    folder, _ = done
     before = snapshot(folder)
     assert named in refusal("run", folder / "recipe.yaml", change)
     assert snapshot(folder) == before
 
 
-def test_changed_text_is_refused_by_name(finished, tmp_path):
-    folder, _ = finished
+def test_changed_text_is_refused_by_name(done, tmp_path):
+    folder, _ = done
     run = shutil.copytree(folder / "run", tmp_path / "run")
     edited = tmp_path / "edited.jsonl"
     edited.write_text((folder / "corpus.jsonl").read_text().replace("Ada", "Ida", 1))
@@ -112,8 +111,8 @@ def test_changed_text_is_refused_by_name(finished, tmp_path):
     assert "not the ones" in refusal("run", folder / "recipe.yaml", f"out={run}", f"data.train={edited}")
 
 
-def test_a_damaged_checkpoint_is_named(finished, tmp_path):
-    folder, _ = finished
+def test_a_damaged_checkpoint_is_named(done, tmp_path):
+    folder, _ = done
     checkpoint = shutil.copytree(newest(folder / "run").folder, tmp_path / "copy")
     file = checkpoint / "weights-00000-0.safetensors"
     with file.open("r+b") as opened:
@@ -131,8 +130,8 @@ def test_stages_are_redone_when_out_of_date(corpus, tmp_path):
     assert report("inspect", tmp_path / "shards")["vocab_size"] == 290
 
 
-def test_a_terminal_gets_a_live_bar(finished, tmp_path):
-    folder, _ = finished
+def test_a_terminal_gets_a_live_bar(done, tmp_path):
+    folder, _ = done
     command = [str(BIN / "fromzero"), "train", str(folder / "recipe.yaml"), f"out={tmp_path}"]
     in_terminal = "import json, pty, sys; pty.spawn(json.loads(sys.argv[1]))"
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
@@ -201,16 +200,16 @@ def test_steps_after_the_checkpoint_are_done_again_on_other_ranks_and_logged_onc
     run = shutil.copytree(small_runs / "kept", tmp_path / "run")
     for folder in checkpoint_folders(run)[1:]:
         shutil.rmtree(folder)
-    fromzero("train", run / "recipe.yaml", f"out={run}")
+    finished("train", run / "recipe.yaml", f"out={run}")
     assert [line["step"] for line in metrics(run)] == list(range(1, 21))
     assert largest_difference(weights(run), weights(small_runs / "kept")) < 1e-4
 
 
-def test_a_diverging_run_stops_and_saves_nothing_broken(finished, tmp_path):
-    folder, _ = finished
-    result = fromzero(
+def test_a_diverging_run_stops_and_saves_nothing_broken(done, tmp_path):
+    folder, _ = done
+    printed = finished(
         "train", folder / "recipe.yaml", f"out={tmp_path}", "train.lr=1e30", "train.steps=99", exit_code=1
     )
-    assert "not finite" in result.stderr and "Traceback" not in result.stderr
+    assert "not finite" in printed and "Traceback" not in printed
     assert metrics(tmp_path)[-1]["skipped"]
     assert not checkpoint_folders(tmp_path)

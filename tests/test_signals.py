@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from jobs import FAULTY, FROMZERO, TORCHRUN, free_port, plant, running, steps_logged
+from jobs import FORKED, FROMZERO, TORCHRUN, free_port, plant, running, steps_logged
 from support import BIN, TINY, settings
 
 from pipeline.train.checkpoint import newest
@@ -65,7 +65,7 @@ def test_a_signal_under_each_launcher(recipe, tmp_path, launcher, name, to_group
 @pytest.mark.parametrize("moment", ["evaluation", "save"])
 def test_a_signal_during_an_evaluation_or_a_save(recipe, tmp_path, moment):
     plant(tmp_path / "run", (f"signal in {moment}", 0, [4]))
-    with running(*FAULTY, "train", *recipe, "train.eval_every=4", "checkpoint.every_steps=4") as job:
+    with running(*FORKED, "train", *recipe, "train.eval_every=4", "checkpoint.every_steps=4") as job:
         assert_stopped_well(job, tmp_path / "run")
     assert steps_logged(tmp_path / "run") == 5
 

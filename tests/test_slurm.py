@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from jobs import FROMZERO, needs_root, steps_logged, until
+from jobs import FROMZERO, needs_root, steps_logged, train_all, until
 from support import (
     ROOT,
     TINY,
@@ -22,7 +22,6 @@ from support import (
     settings,
     spawn,
     stock,
-    train_all,
     write_jsonl,
 )
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from models.config import ModelConfig
-from models.layers.attention import KeyValueCache, Rotary
+from models.layers.attention import Rotary
+from models.layers.cache import Cache, LayerCache
 from models.layers.head import Head
 from models.layers.initial import Embedding, Normal
 
@@ -25,7 +26,7 @@ class Block(nn.Module):
         self.feed_forward = feed_forward
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, rotary: Rotary | None, cache: KeyValueCache | None) -> Tensor:
+    def forward(self, x: Tensor, rotary: Rotary | None, cache: LayerCache | None) -> Tensor:
         x = x + self.dropout(self.attention(self.attention_norm(x), rotary, cache))
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
@@ -47,14 +48,14 @@ class Decoder(nn.Module):
     def place(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Rotary | None]:
         raise NotImplementedError
 
-    def hidden(self, tokens: Tensor, caches: list[KeyValueCache] | None = None) -> Tensor:
-        """(B, T) ids to (B, T, width). With caches, the ids follow the ones that they hold."""
-        start = caches[0].length if caches else 0
-        positions = torch.arange(start, start + tokens.shape[1], device=tokens.device)
+    def hidden(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
+        """(B, T) ids to (B, T, width). With a cache, the ids follow the ones that it holds."""
+        length, device = tokens.shape[1], tokens.device
+        positions = cache.advance(length, device) if cache else torch.arange(length, device=device)
         x, rotary = self.place(self.embedding(tokens), positions)
         x = self.dropout(x)
         for index, block in enumerate(self.blocks):
-            x = block(x, rotary, caches[index] if caches else None)
+            x = block(x, rotary, cache.layers[index] if cache else None)
         return self.final_norm(x)
 
     def forward(self, tokens: Tensor, targets: Tensor | None = None) -> Tensor:
@@ -90,4 +91,4 @@ class Decoder(nn.Module):
         """Forward and backward, counted as in the PaLM paper, which is how MFU is usually stated."""
         config = self.config
         multiplied = sum(p.numel() for p in self.blocks.parameters()) + config.vocab_size * config.width
-        return 6 * multiplied + 12 * config.layers * config.width * config.context
+        return 6 * multiplied + 12 * config.layers * config.heads * config.head_width * config.context

@@ -88,8 +88,18 @@ class Head(Linear):
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
         if torch.is_grad_enabled():
             return SlicedLoss.apply(hidden, self.weight, targets, self.scorer)
-        losses = [
-            F.cross_entropy(F.linear(rows, self.weight).float(), wanted, ignore_index=UNSCORED, reduction="sum")
-            for rows, wanted in slices(hidden, targets, self.out_features)
-        ]
-        return torch.stack(losses).sum()
+        scored = targets != UNSCORED
+        return self.judge(hidden[scored], targets[scored])[0].sum()
+
+    def judge(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and whether its target is the likeliest token. It goes a few columns at a time."""
+        columns = max(SLICE_LOGITS[hidden.device.type] // max(len(hidden), 1) // VOCAB_ALIGNMENT, 4) * VOCAB_ALIGNMENT
+        picked = hidden.new_zeros(len(hidden), dtype=torch.float32)
+        peaks, totals = [], []
+        for first in range(0, self.out_features, columns):
+            logits = F.linear(hidden, self.weight[first : first + columns]).float()
+            within = (targets - first).clamp(0, logits.shape[1] - 1)
+            picked = torch.where(targets >= first, logits.gather(1, within[:, None])[:, 0], picked)
+            peaks.append(logits.amax(dim=1))
+            totals.append(logits.sub_(peaks[-1][:, None]).exp_().sum(dim=1).log_() + peaks[-1])
+        return torch.stack(totals).logsumexp(dim=0) - picked, picked == torch.stack(peaks).amax(dim=0)

@@ -1,5 +1,7 @@
 """The commands. Each parses, calls one function and prints, and imports its stage only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -31,7 +33,7 @@ class Commands(click.Group):
 # The deepspeed launcher may add this. The environment says the same.
 @click.option("--local_rank", hidden=True, expose_value=False)
 def main() -> None:
-    """From your own text to a language model that transformers loads.
+    """From your own text to a language model that transformers and llama.cpp load.
 
     \b
     Try it:       fromzero run demo
@@ -39,6 +41,9 @@ def main() -> None:
     """
     # PyTorch's C++ warns with a page of stack frames whenever a peer has gone, which we report ourselves.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    # Importing torch makes a million lasting objects. Searching them for garbage, then and at exit, takes seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 for command in (
@@ -52,6 +57,7 @@ for command in (
     model.export,
     model.evaluate,
     model.generate,
+    model.report,
     model.inspect,
 ):
     main.add_command(command)

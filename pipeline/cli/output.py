@@ -13,13 +13,14 @@ def show(report: dict[str, Any], as_json: bool) -> None:
         click.echo(json.dumps(report))
         return
     for rows in report.values():
-        if isinstance(rows, list):
+        if isinstance(rows, list) and rows:
             show_table(rows)
+    width = max(map(len, report)) + 2
     for name, value in report.items():
         if name == "sample":
             click.echo(f"sample:\n{value}")
         elif not isinstance(value, list) and value is not None:
-            click.echo(f"{name:<17}{readable(value)}")
+            click.echo(f"{name:<{width}}{readable(value)}")
 
 
 def show_table(rows: list[dict[str, Any]]) -> None:

@@ -114,6 +114,7 @@ def assemble(work: Work, corpus: Corpus, tokenizer: Tokenizer, out: Path) -> Non
         shards=[replace(shard, path=names.get(shard.path, shard.path)) for shard in shards],
         ranges=ranges,
         heldout_bytes=chosen.heldout_bytes,
+        heldout_digest=chosen.digest,
         account=account(counts, corpus.left_out),
         inputs=inputs_seen(corpus, work.pieces, results),
         linked=links(corpus),

@@ -57,6 +57,7 @@ class Manifest(BaseModel):
     shards: list[Shard]
     ranges: dict[str, Column]
     heldout_bytes: dict[int, int]  # by source
+    heldout_digest: str
     account: dict[str, Any]
     inputs: list[Seen]
     linked: list[tuple[int, str, str]]  # other shard folders: the source, the path and the digest

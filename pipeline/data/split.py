@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
 from pipeline.data import holdout
 from pipeline.data.corpus import VAL
@@ -21,6 +22,7 @@ NO_RANGES = np.zeros((0, 2), np.int64)
 class Split(NamedTuple):
     ranges: dict[str, NDArray]  # heldout, skipped and dropped: rows of start and stop, in order
     heldout_bytes: dict[int, int]  # by source
+    digest: str  # of the text that makes up the held-out loss, whatever the tokenizer
 
 
 def split(sequence: TokenSequence, tokenizer: Tokenizer) -> Split:
@@ -28,21 +30,26 @@ def split(sequence: TokenSequence, tokenizer: Tokenizer) -> Split:
     sources = sequence.sources()
     val = sources.pop(VAL, None)
     heldout, skipped, hashes, heldout_bytes = [NO_RANGES], [NO_RANGES], [np.zeros(0, np.uint64)], {}
-    dropped = NO_RANGES
+    dropped, scored = NO_RANGES, []
     for source, shards in sources.items() if val is None or len(sources) > 1 else ():
         total_bytes = sum(sequence.shards[index].text_bytes for index in shards)
         held = holdout.first_copies(holdout.choose(block_tables(sequence, shards), total_bytes))
         if len(held):
             ranges, heldout_bytes[source] = in_order(held[:, RANGE]), int(held[:, BYTES].sum())
             hashes.append(held[:, HASH])
+            scored.append(held[:, HASH])
         else:
             ranges, heldout_bytes[source] = tail_of(sequence, shards, tokenizer)
             skipped.append(ranges)
+            scored.append(
+                holdout.table_of([tokenizer.decode(sequence.read(*each).tolist()).encode() for each in ranges])[:, HASH]
+            )
         heldout.append(ranges)
     training_shards = range(val.start if val else len(sequence.shards))
     if val:
         blocks = np.concatenate(list(block_tables(sequence, val)))
         heldout.append(np.array(list(sequence.document_ranges(val))))
+        scored = [blocks[:, HASH]]
         heldout_bytes[VAL] = int(blocks[:, BYTES].sum())
         skipped.append(copies(sequence, training_shards, blocks[:, HASH]))
         dropped = documents_within(sequence, training_shards, merged(skipped[-1]))
@@ -53,7 +60,7 @@ def split(sequence: TokenSequence, tokenizer: Tokenizer) -> Split:
         "skipped": merged(np.concatenate(skipped)),
         "dropped": dropped,
     }
-    return Split(ranges_by_name, heldout_bytes)
+    return Split(ranges_by_name, heldout_bytes, xxh3_64_hexdigest(np.sort(np.concatenate(scored)).tobytes()))
 
 
 def tail_of(sequence: TokenSequence, shards: range, tokenizer: Tokenizer) -> tuple[NDArray, int]:

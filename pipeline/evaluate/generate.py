@@ -1,16 +1,19 @@
-"""Continues a prompt, greedily or by sampling."""
+"""Continues prompts, greedily or by sampling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
 from typing import NamedTuple
 
 import torch
+from tokenizers.decoders import DecodeStream
 from torch import Tensor
 
-from models.layers.attention import KeyValueCache
+from models.layers.cache import Cache
 from models.layers.decoder import Decoder
 from pipeline.formats.stored import StoredModel
+
+# The likeliest tokens nearly always hold top_p, and sorting all of them would take longer than a small model's pass.
+LIKELIEST = 1024
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Sampling:
     top_k: int | None = None
     top_p: float = 1.0
     seed: int | None = None
+    max_tokens: int = 200
 
 
 class Continuation(NamedTuple):
@@ -29,39 +33,103 @@ class Continuation(NamedTuple):
 def pick(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
     if sampling.temperature == 0:
         return int(logits.argmax())
-    logits = logits.cpu().double()
-    logits, ids = logits.topk(min(sampling.top_k or len(logits), len(logits)))
-    probabilities = ((logits - logits[0]) / sampling.temperature).softmax(dim=0)
-    # The likeliest tokens, up to and including the one that reaches top_p.
-    kept = int((probabilities.cumsum(dim=0) - probabilities < sampling.top_p).sum())
-    return int(ids[torch.multinomial(probabilities[:kept], 1, generator=generator)])
+    ids = None
+    if sampling.top_k:
+        logits, ids = logits.topk(min(sampling.top_k, len(logits)))
+    weights = ((logits - logits.max()).double() / sampling.temperature).exp_()
+    if sampling.top_p < 1:
+        wanted = sampling.top_p * weights.sum()
+        likeliest = weights.topk(min(LIKELIEST, len(weights)))
+        weights, order = likeliest if likeliest.values.sum() >= wanted else weights.sort(descending=True)
+        # Up to and including the token that reaches top_p.
+        weights = weights[weights.cumsum(0) - weights < wanted]
+        ids = order if ids is None else ids[order]
+    reached = weights.cumsum(0)
+    chosen = int(torch.searchsorted(reached, float(torch.rand((), generator=generator)) * reached[-1], right=True))
+    return chosen if ids is None else int(ids[chosen])
 
 
 @torch.inference_mode()
-def next_ids(model: Decoder, prompt: list[int], sampling: Sampling) -> Iterator[int]:
-    """An endless stream. Past the context, each token is predicted afresh from the latest that fit."""
-    context, device = model.config.context, model.head.weight.device
-    generator = torch.Generator()
-    if sampling.seed is None:
-        generator.seed()
-    else:
-        generator.manual_seed(sampling.seed)
-    ids = list(prompt)
-    caches = [KeyValueCache(context) for _ in model.blocks]
-    while True:
-        if len(ids) <= context:
-            hidden = model.hidden(torch.tensor([ids[caches[0].length :]], device=device), caches)
+def next_ids(
+    model: Decoder, prompts: list[list[int]], sampling: Sampling, vocab_size: int, wanted: set[int], first: int = 0
+) -> Iterator[tuple[int, int]]:
+    """Yields a prompt's index and its next id, for as long as the caller leaves that index in `wanted`.
+
+    Past the context, each token is predicted afresh from the latest that fit. `first` numbers the prompts, each of
+    which has a random stream of its own.
+    """
+    context, device = model.config.max_context, model.head.weight.device
+    seed = torch.Generator().seed() >> 1 if sampling.seed is None else sampling.seed
+    generators = [torch.Generator().manual_seed((seed + 1_000_003 * (first + n)) % 2**63) for n in range(len(prompts))]
+    texts, rows = list(map(list, prompts)), sorted(wanted)
+    cache = None
+    for done in range(sampling.max_tokens):
+        if cache is None or cache.length == context:
+            tails = [texts[row][-context:] for row in rows]
+            longest = max(map(len, tails))
+            padding = torch.tensor([longest - len(tail) for tail in tails], device=device)
+            cache = Cache(len(model.blocks), min(longest + sampling.max_tokens - done, context), padding)
+            tokens = [[0] * (longest - len(tail)) + tail for tail in tails]
         else:
-            hidden = model.hidden(torch.tensor([ids[-context:]], device=device))
-        ids.append(pick(model.head(hidden[0, -1]), sampling, generator))
-        yield ids[-1]
+            tokens = [texts[row][-1:] for row in rows]
+        # An imported model may have more rows than its tokenizer has tokens.
+        logits = model.head(model.hidden(torch.tensor(tokens, device=device), cache)[:, -1])[:, :vocab_size]
+        for row, row_logits in zip(rows, logits.float(), strict=True):
+            texts[row].append(pick(row_logits, sampling, generators[row]))
+            yield row, texts[row][-1]
+        if not wanted:
+            return
+        if len(wanted) < len(rows):
+            cache.keep([place for place, row in enumerate(rows) if row in wanted])
+            rows = sorted(wanted)
 
 
-def continue_text(stored: StoredModel, prompt: str, max_tokens: int, sampling: Sampling) -> Continuation:
-    """The new part only, up to the end of the document."""
-    tokenizer = stored.tokenizer
-    prompt_ids = tokenizer.encode(prompt)
-    stream = next_ids(stored.load(), prompt_ids or [tokenizer.end_id], sampling)
-    ids = list(takewhile(lambda token: token != tokenizer.end_id, islice(stream, max_tokens)))
-    # Decoded after the prompt, since some tokenizers drop the space that begins a text.
-    return Continuation(tokenizer.decode(prompt_ids + ids).removeprefix(tokenizer.decode(prompt_ids)), ids)
+class Writer:
+    """A loaded model that continues text."""
+
+    def __init__(self, stored: StoredModel, model: Decoder | None = None) -> None:
+        self.stored, self.tokenizer, self.model = stored, stored.tokenizer, model or stored.load()
+
+    def ids_of(self, prompt: str) -> list[int]:
+        ids = self.tokenizer.encode(prompt)
+        return [self.stored.lead_id, *ids] if self.stored.config.start_id is not None or not ids else ids
+
+    def pieces(
+        self, prompts: list[list[int]], sampling: Sampling, wanted: set[int], first: int = 0
+    ) -> Iterator[tuple[int, list[int], str]]:
+        """A prompt's index, its new ids, and the text that they complete. A text ends at the end-of-text id."""
+        tokenizer = self.tokenizer
+        # Decoded after the prompt, since some tokenizers drop the space that begins a text.
+        streams = [DecodeStream(ids, skip_special_tokens=False) for ids in prompts]
+        unspoken: list[list[int]] = [[] for _ in prompts]
+        for row, token in next_ids(self.model, prompts, sampling, tokenizer.vocab_size, wanted, first):
+            if token == tokenizer.end_id:
+                wanted.discard(row)
+                continue
+            text = streams[row].step(tokenizer.reference, token) or ""
+            unspoken[row] = [] if text else [*unspoken[row], token]
+            yield row, [token], text
+        # Part of a character.
+        yield from ((row, [], tokenizer.decode(ids)) for row, ids in enumerate(unspoken) if ids)
+
+    def stream(self, prompt: str, sampling: Sampling) -> Iterator[str]:
+        return (text for _, _, text in self.pieces([self.ids_of(prompt)], sampling, {0}))
+
+    def write(
+        self, prompts: list[list[int]], sampling: Sampling, first: int = 0, stops: Sequence[str] = ()
+    ) -> list[Continuation]:
+        """The new parts only, as one batch. Each ends before the first of `stops` in it."""
+        results, wanted = [Continuation("", []) for _ in prompts], set(range(len(prompts)))
+        stopped = set()
+        for row, ids, piece in self.pieces(prompts, sampling, wanted, first):
+            text = results[row].text + piece * (row not in stopped)
+            if cuts := [text.index(stop) for stop in stops if stop and stop in text]:
+                text = text[: min(cuts)]
+                stopped.add(row)
+                wanted.discard(row)
+            results[row] = Continuation(text, results[row].ids + ids)
+        return results
+
+    def write_all(self, prompts: list[str], sampling: Sampling, batch_size: int) -> Iterator[Continuation]:
+        for first in range(0, len(prompts), batch_size):
+            yield from self.write(list(map(self.ids_of, prompts[first : first + batch_size])), sampling, first)

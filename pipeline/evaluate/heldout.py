@@ -31,43 +31,73 @@ class Score(NamedTuple):
         return self.nats / math.log(2) / self.text_bytes
 
 
-def windows_of(documents: Iterable[NDArray], end_id: int, context: int) -> Iterator[NDArray]:
-    """Each has up to `context` targets, after one id that is only read."""
-    for ids in documents:
-        led = np.insert(ids, 0, end_id)
-        yield from (led[start : start + context + 1] for start in range(0, len(ids), context))
+class Window(NamedTuple):
+    ids: NDArray
+    given: int = 1  # These first ones are only read.
+
+    @property
+    def scored(self) -> int:
+        return len(self.ids) - self.given
+
+
+class Windowing(NamedTuple):
+    lead_id: int
+    context: int
+    stride: int
+
+    def of_document(self, ids: NDArray) -> Iterator[Window]:
+        return self.cut(Window(np.insert(ids, 0, self.lead_id)))
+
+    def cut(self, whole: Window) -> Iterator[Window]:
+        """Each begins `stride` ids after the last, and scores what that one did not reach."""
+        start, done = 0, whole.given
+        while done < len(whole.ids):
+            ids = whole.ids[start : start + self.context + 1]
+            if start + len(ids) > done:
+                yield Window(ids, done - start)
+            start, done = start + self.stride, max(start + len(ids), done)
+
+
+def padded(windows: list[Window], length: int) -> tuple[Tensor, Tensor]:
+    """Inputs and targets. With no windows there is still a row, with nothing scored."""
+    inputs = np.zeros((max(len(windows), 1), length), np.int64)
+    targets = np.full_like(inputs, UNSCORED)
+    for row, (ids, given) in enumerate(windows):
+        inputs[row, : len(ids) - 1], targets[row, given - 1 : len(ids) - 1] = ids[:-1], ids[given:]
+    return torch.from_numpy(inputs), torch.from_numpy(targets)
+
+
+def groups(lengths: list[int], tokens: int, ranks: int = 1) -> Iterator[slice]:
+    """Of rows in falling order of length: those that go together, about `tokens` for each rank."""
+    first = 0
+    while first < len(lengths):
+        last = first + ranks * max(tokens // lengths[first], 1)
+        yield slice(first, last)
+        first = last
 
 
 class HeldOut:
-    def __init__(self, windows: Iterable[NDArray], text_bytes: float, context: int) -> None:
-        self.windows = sorted(windows, key=len, reverse=True)
-        self.tokens = sum(len(window) - 1 for window in self.windows)
-        self.text_bytes, self.context = text_bytes, context
+    def __init__(self, windows: Iterable[Window], text_bytes: float) -> None:
+        self.windows = sorted(windows, key=lambda window: -len(window.ids))
+        self.tokens = sum(window.scored for window in self.windows)
+        self.text_bytes = text_bytes
 
     @classmethod
-    def of_shards(cls, shards: Shards, source: int, context: int, most_tokens: int | None = None) -> "HeldOut":
+    def of_shards(cls, shards: Shards, source: int, windowing: Windowing, most_tokens: int | None = None) -> "HeldOut":
         """Past `most_tokens`, windows are taken at even intervals, with their share of the bytes."""
-        windows = list(windows_of(shards.heldout_documents(source), shards.manifest.end_id, context))
-        whole = cls(windows, shards.manifest.heldout_bytes[source], context)
+        windows = [window for ids in shards.heldout_documents(source) for window in windowing.of_document(ids)]
+        whole = cls(windows, shards.manifest.heldout_bytes[source])
         if most_tokens is None or whole.tokens <= most_tokens:
             return whole
-        part = cls(windows[:: math.ceil(whole.tokens / most_tokens)], 0, context)
+        part = cls(windows[:: math.ceil(whole.tokens / most_tokens)], 0)
         part.text_bytes = whole.text_bytes * part.tokens / whole.tokens
         return part
 
-    def batches(self, full_rows: int, rank: int = 0, ranks: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
-        """Windows of like length go together. Every rank gets as many batches, if need be with nothing scored."""
-        first = 0
-        while first < len(self.windows):
-            length = len(self.windows[first]) - 1
-            last = first + ranks * (full_rows * self.context // length)
-            mine = self.windows[first + rank : last : ranks]
-            inputs = np.zeros((max(len(mine), 1), length), np.int64)
-            targets = np.full_like(inputs, UNSCORED)
-            for row, window in enumerate(mine):
-                inputs[row, : len(window) - 1], targets[row, : len(window) - 1] = window[:-1], window[1:]
-            yield torch.from_numpy(inputs), torch.from_numpy(targets)
-            first = last
+    def batches(self, tokens: int, rank: int = 0, ranks: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every rank gets as many batches, if need be with nothing scored."""
+        lengths = [len(window.ids) - 1 for window in self.windows]
+        for group in groups(lengths, tokens, ranks):
+            yield padded(self.windows[group][rank::ranks], lengths[group.start])
 
     def score(self, nats: float) -> Score:
         return Score(nats, self.tokens, self.text_bytes)

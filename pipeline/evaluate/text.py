@@ -1,4 +1,4 @@
-"""The `eval` command."""
+"""`eval --text`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from models.layers.head import UNSCORED
 from pipeline.console import amount, progress
 from pipeline.data.account import account, tell
 from pipeline.data.reading.inputs import find_inputs
@@ -18,36 +19,44 @@ from pipeline.data.shards import Shards
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.data_stages import find_corpus, shards_folder
 from pipeline.errors import UserError
-from pipeline.evaluate.heldout import HeldOut, Score, windows_of
+from pipeline.evaluate.heldout import HeldOut, Score, Window, Windowing
 from pipeline.formats.stored import StoredModel
+from pipeline.hardware import keep_freed_memory
 
-BATCH_TOKENS = {"cuda": 32_768, "cpu": 2048}
+BATCH_TOKENS = {"cuda": 32_768, "cpu": 1024}
+MOST_USUAL_CONTEXT = 8192
 
 
-def evaluate(stored: StoredModel, inputs: Sequence[str], reading: Reading) -> dict[str, Any]:
+def evaluate(
+    stored: StoredModel, texts: Sequence[str], reading: Reading, context: int | None, stride: int | None
+) -> dict[str, Any]:
     """Scores text files whole, and of shard folders their held-out text."""
-    found = find_inputs(inputs, reading)
-    context = stored.config.context
+    found = find_inputs(texts, reading)
+    context = context or min(stored.config.context, MOST_USUAL_CONTEXT)
+    if context > stored.config.max_context or (stride or 0) > context:
+        raise UserError(f"--context can be at most {stored.config.max_context:,}, and --stride at most the context.")
+    windowing = Windowing(stored.lead_id, context, stride or context)
     held_out = []
-    for shards in map(Shards, found.shard_folders if inputs else [own_shards(stored)]):
+    for shards in map(Shards, found.shard_folders if texts else [own_shards(stored)]):
         shards.require_tokenizer(stored.tokenizer)
-        held_out += [HeldOut.of_shards(shards, source, context) for source in shards.scored_sources]
+        held_out += [HeldOut.of_shards(shards, source, windowing) for source in shards.scored_sources]
     reader = Reader(list(spans_of(found.files)))
     size = found.size + sum(part.text_bytes for part in held_out)
+    keep_freed_memory()
     model = stored.load()
     device = model.head.weight.device
     total = Score(0.0, 0, 0.0)
     with torch.inference_mode(), progress("eval") as show:
-        for part in chain(held_out, text_parts(reader, stored.tokenizer, context)):
+        for part in chain(held_out, text_parts(reader, stored.tokenizer, windowing)):
             nats, done = 0.0, 0
-            for ids, targets in part.batches(max(BATCH_TOKENS[device.type] // context, 1)):
+            for ids, targets in part.batches(BATCH_TOKENS[device.type]):
                 nats += model(ids.to(device), targets.to(device)).item()
-                done = min(done + ids.numel(), part.tokens)
+                done += int((targets != UNSCORED).sum())
                 share = (total.text_bytes + part.text_bytes * done / part.tokens) / size
                 show(min(share, 1), f"{amount(total.tokens + done)} tokens")
             total = Score.pooled([total, part.score(nats)])
     if not total.tokens:
-        raise UserError(f"{', '.join(inputs)} holds no text: it is empty. Name an input with text in it.")
+        raise UserError(f"{', '.join(texts)} holds no text: it is empty. Name an input with text in it.")
     if found.files:
         tell(account(reader.counts, found.left_out))
     figures = {"loss": total.loss, "perplexity": math.exp(total.loss), "bpb": total.bpb}
@@ -65,14 +74,14 @@ def own_shards(stored: StoredModel) -> Path:
     return folder
 
 
-def text_parts(reader: Reader, tokenizer: Tokenizer, context: int) -> Iterator[HeldOut]:
+def text_parts(reader: Reader, tokenizer: Tokenizer, windowing: Windowing) -> Iterator[HeldOut]:
     """The text a few megabytes at a time. A document that spans several parts gets the windows of the whole."""
     unfinished = None
     for passages in reader:
         ids, offsets = tokenizer.encode_all(passages.texts)
-        documents, lead = np.split(ids, offsets[1:-1]), tokenizer.end_id
-        if unfinished is not None:
-            documents, lead = [np.concatenate([unfinished[1:], ids])], int(unfinished[0])
-        windows = list(windows_of(documents, lead, context))
+        if unfinished:
+            windows = list(windowing.cut(Window(np.concatenate([unfinished.ids, ids]), unfinished.given)))
+        else:
+            windows = [window for each in np.split(ids, offsets[1:-1]) for window in windowing.of_document(each)]
         unfinished = windows.pop() if windows and not passages.ends else None
-        yield HeldOut(windows, sum(map(len, passages.encoded)), context)
+        yield HeldOut(windows, sum(map(len, passages.encoded)))

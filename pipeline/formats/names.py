@@ -10,6 +10,7 @@ class Family(NamedTuple):
     model_type: str
     settings: dict[str, str]  # their key, and our field
     fixed: dict[str, Any]  # their keys that have only one value in our implementation
+    defaults: dict[str, Any]  # what a key means when it is absent, where that is not our default
     modules: dict[str, list[str]]  # their module, and those of ours that it joins; {} is a block's number
     transposed: bool = False  # GPT-2 stores the matrices of its blocks as (in, out)
 
@@ -19,7 +20,7 @@ GPT = Family(
     "gpt2",
     {
         "vocab_size": "vocab_size",
-        "n_positions": "context",
+        "n_positions": "max_context",
         "n_layer": "layers",
         "n_embd": "width",
         "n_head": "heads",
@@ -30,7 +31,13 @@ GPT = Family(
         "attn_pdrop": "dropout",
         "resid_pdrop": "dropout",
     },
-    {"activation_function": "gelu_new", "scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False},
+    {
+        "activation_function": "gelu_new",
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "add_cross_attention": False,
+    },
+    {"tie_word_embeddings": True, "n_positions": 1024},
     {
         "transformer.wte": ["embedding"],
         "transformer.wpe": ["positions"],
@@ -50,7 +57,7 @@ LLAMA = Family(
     "llama",
     {
         "vocab_size": "vocab_size",
-        "max_position_embeddings": "context",
+        "max_position_embeddings": "max_context",
         "num_hidden_layers": "layers",
         "hidden_size": "width",
         "num_attention_heads": "heads",
@@ -62,6 +69,7 @@ LLAMA = Family(
         "tie_word_embeddings": "tie_embeddings",
     },
     {"hidden_act": "silu", "attention_bias": False, "mlp_bias": False},
+    {"rms_norm_eps": 1e-6, "max_position_embeddings": 2048},
     {
         "model.embed_tokens": ["embedding"],
         "model.layers.{}.input_layernorm": ["blocks.{}.attention_norm"],
@@ -82,6 +90,7 @@ QWEN3 = Family(
     "qwen3",
     LLAMA.settings,
     {"hidden_act": "silu", "attention_bias": False, "use_sliding_window": False},
+    {"rms_norm_eps": 1e-6, "max_position_embeddings": 32_768, "head_dim": 128},
     LLAMA.modules
     | {
         "model.layers.{}.self_attn.q_norm": ["blocks.{}.attention.query_norm"],
@@ -89,6 +98,12 @@ QWEN3 = Family(
     },
 )
 FAMILIES = {"gpt": GPT, "llama": LLAMA, "qwen3": QWEN3}
+LLAMA3_ROPE = {
+    "factor": "rope_factor",
+    "original_max_position_embeddings": "rope_original_context",
+    "low_freq_factor": "rope_low_turns",
+    "high_freq_factor": "rope_high_turns",
+}
 
 
 class Link(NamedTuple):
@@ -97,6 +112,10 @@ class Link(NamedTuple):
     theirs: str
     ours: list[str]
     transposed: bool
+
+    def shape(self, our_shapes: dict[str, list[int]]) -> list[int]:
+        shape = [sum(our_shapes[name][0] for name in self.ours), *our_shapes[self.ours[0]][1:]]
+        return shape[::-1] if self.transposed else shape
 
 
 def links(config: ModelConfig, parameter_names: set[str]) -> list[Link]:

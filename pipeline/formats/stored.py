@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -22,6 +23,13 @@ class StoredModel:
     weight: Callable[[str], Tensor]
     dtype: str  # what it was trained or stored in
     checkpoint: Checkpoint | None = None
+    name: str = ""  # of an imported model, and its folder
+    folder: Path | None = None
+
+    @property
+    def lead_id(self) -> int:
+        """What a document follows."""
+        return self.tokenizer.end_id if self.config.start_id is None else self.config.start_id
 
     @property
     def digest(self) -> str:
@@ -30,10 +38,13 @@ class StoredModel:
     def load(self) -> Decoder:
         """Ready to run: in fp32 on a CPU, and on a GPU in the model's own precision."""
         on_gpu = torch.cuda.is_available()
-        model = models.build(self.config).to(DTYPES[self.dtype] if on_gpu else torch.float32).requires_grad_(False)
-        for name, parameter in model.named_parameters():
-            parameter.copy_(self.weight(name))
-        return model.to("cuda" if on_gpu else "cpu").eval()
+        device, dtype = ("cuda", DTYPES[self.dtype]) if on_gpu else ("cpu", torch.float32)
+        model = models.outline(self.config)
+        weights = {name: self.weight(name).to(device, dtype).contiguous() for name, _ in model.named_parameters()}
+        weights.setdefault("head.weight", weights["embedding.weight"])
+        model.load_state_dict(weights, assign=True)
+        model.head.weight = model.embedding.weight if self.config.tie_embeddings else model.head.weight
+        return model.requires_grad_(False).eval()
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> StoredModel:

@@ -13,6 +13,7 @@ LEAST_TRAINING_TOKENS = 256
 # Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.
 MUON_RATES = (0.03, 0.2, 0.012, 0.008)
 ADAMW_RATE = 0.004
+PRETRAINED_SHARE = 0.25
 RATES_WIDTH = 128
 RATES_BATCH = 4096
 # A shorter run on a CPU has too little time to save, and keeps the exactness of fp32.
@@ -61,13 +62,21 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
 
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
-    train.fill(optimizer="muon", clip=1.0, spike_factor=10.0, decay=0.5)
+    is_pretrained = bool(recipe.model.init_from)
+    # Nearly every published model was trained with AdamW, and goes on best with it.
+    train.fill(optimizer="adamw" if is_pretrained else "muon", clip=1.0, spike_factor=10.0, decay=0.5)
     # Apart from the budget, unless that is very short, so that a branch with a longer one would have had the same.
     warmup = recipe.model.width // (32 if train.optimizer == "muon" else 8)
     train.fill(warmup=max(min(warmup, steps // 10), 1))
     narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
-    if train.optimizer == "muon":
+    if is_pretrained:
+        lr = short(PRETRAINED_SHARE * ADAMW_RATE * for_batch * narrowness**2)
+        # Muon's update has about this much less in each element.
+        per_element = 0.2 * math.sqrt(recipe.model.width) if train.optimizer == "muon" else 1
+        train.fill(lr=short(lr * per_element))
+        train.fill(**dict.fromkeys(("embedding_lr", "head_lr", "vector_lr"), short(train.lr / per_element)))
+    elif train.optimizer == "muon":
         matrix, embedding, head, vector = MUON_RATES
         matrix *= math.sqrt(narrowness)
         train.fill(lr=short(matrix * for_batch))

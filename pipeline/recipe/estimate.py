@@ -9,6 +9,7 @@ from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.data_stages import estimated_bytes, find_corpus
 from pipeline.hardware import Hardware
 from pipeline.recipe import branch
+from pipeline.recipe.base_model import open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit
 from pipeline.recipe.schema import Recipe
@@ -33,6 +34,9 @@ def estimate(given: Recipe, machine: Hardware) -> Estimate:
     if base := own or parent:
         recipe = inherit(given, base.recipe) if own else branch.inherit_from_parent(given, base)
         vocab_size: int | None = base.state.model.vocab_size
+    elif given.model.init_from:
+        recipe = with_shape_of(given, open_base(given))
+        vocab_size = recipe.model.vocab_size
     else:
         vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
     source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())

@@ -10,7 +10,7 @@ from pipeline.recipe.schema import BUDGETS, Recipe, all_keys
 LAYOUT = ("ranks", "zero", "micro_batch", "offload", "activation_checkpointing", "compile", "stop_at")
 # The data is compared by its contents instead, and the rest has no bearing on the weights.
 FREE = (
-    *("out", "sample", "data.", "clean.", "tokenizer.", "checkpoint.", "slurm."),
+    *("out", "sample", "trackers", "data.", "clean.", "tokenizer.", "checkpoint.", "slurm."),
     *(f"train.{name}" for name in (*LAYOUT, "eval_every", "deterministic", "hang_minutes", "continue_from")),
 )
 

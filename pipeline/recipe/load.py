@@ -31,6 +31,11 @@ def is_recipe(name: str) -> bool:
     return Path(name).suffix in (".yaml", ".yml") or (name in shipped_recipes() and not Path(name).exists())
 
 
+def folder_of(name: str) -> Path:
+    """A recipe stands for its run."""
+    return Path((is_recipe(name) and load_recipe([name], complete=False).out) or name).expanduser()
+
+
 def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     """`arguments` is [RECIPE] [KEY=VALUE]... A complete recipe has `out` and `data.train`."""
     entries: dict[str, Entry] = {}

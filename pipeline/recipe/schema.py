@@ -108,15 +108,17 @@ class Data(Section):
         return [weight / sum(weights) for weight in weights]
 
     def source_names(self) -> list[str]:
-        """Each path, less the folders that they all share."""
         paths = [entry.path for entry in self.train]
-        if not self.is_mixture:
-            return [", ".join(paths)]
-        parts = [path.rstrip("/").split("/") for path in paths]
-        levels = zip(*(each[:-1] for each in parts), strict=False)
-        shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-        names = ["/".join(each[shared:]) for each in parts]
-        return [name if names.count(name) == 1 else f"{name} ({index + 1})" for index, name in enumerate(names)]
+        return short_names(paths) if self.is_mixture else [", ".join(paths)]
+
+
+def short_names(paths: list[str]) -> list[str]:
+    """Each path, less the folders that they all share."""
+    parts = [path.rstrip("/").split("/") for path in paths]
+    levels = zip(*(each[:-1] for each in parts), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    names = ["/".join(each[shared:]) for each in parts]
+    return [name if names.count(name) == 1 else f"{name} ({index + 1})" for index, name in enumerate(names)]
 
 
 class Clean(Section):
@@ -138,21 +140,31 @@ class Tokenizer(Section):
 
 
 class Model(Section):
+    init_from: str | None = key("Start from this model's weights, shape and tokenizer: a run, a folder or a hub name.")
     family: Literal[FAMILIES] = key("The architecture. Left out: qwen3.")  # type: ignore[valid-type]
     layers: Count = key("Transformer blocks.")
     width: Count = key("Width of the residual stream.")
     heads: Count = key("Attention heads. They must divide the width.")
     kv_heads: Count = key("Key and value heads, fewer for grouped queries. They must divide the heads.")
+    head_width: Count | None = key("llama and qwen3 only: the width of a head. Left out: the width over the heads.")
     ffn_width: Count = key("Inner width of each feed-forward layer.")
     context: Count = key("Tokens in one sequence.")
+    max_context: Count | None = key("The context that the exported model declares, if that is longer.")
+    vocab_size: Count | None = key("Rows in the token table, if more than the tokenizer has.")
+    start_id: int | None = key("An id that begins each prompt and each scored document, as in Llama 3.", ge=0)
     dropout: float = key("Left out: none, unless the run repeats its text.", ge=0, lt=1)
     tie_embeddings: bool = key("Use the token table as the output head. Left out: false.")
     qkv_bias: bool = key("gpt only: biases on queries, keys and values. Left out: false.")
     rope_theta: Positive = key("llama and qwen3 only: the base of the rotary angles.")
+    rope_factor: Positive | None = key("Llama 3's rope scaling: how many times the slow rotations are slowed.")
+    rope_original_context: Count | None = key("With rope_factor: the context before scaling. Left out: 8192.")
+    rope_low_turns: Positive | None = key("With rope_factor: fewer turns in that context are slow. Left out: 1.")
+    rope_high_turns: Positive | None = key("With rope_factor: more turns than this are spared. Left out: 4.")
     norm_eps: Positive = key("Added to the variance in each norm.")
 
     def config(self, vocab_size: int) -> ModelConfig:
-        return ModelConfig(vocab_size=vocab_size, **self.model_dump(exclude_none=True))
+        shape = self.model_dump(exclude_none=True, exclude={"init_from"})
+        return ModelConfig(**shape | {"vocab_size": max(vocab_size, self.vocab_size or 0)})
 
 
 class Train(Section):
@@ -218,6 +230,9 @@ class Recipe(Section):
     out: str = key("The run's folder: new, empty, or this run's own.", min_length=1)
     seed: int = key("Seeds the initial weights, the data order and dropout.", 0, ge=0)
     sample: str | None = key("A prompt that `run` continues at its end, to show the model at work.")
+    trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(listed)] = key(
+        "Also log to tensorboard or wandb.", []
+    )
     data: Data = Field(default_factory=Data)
     clean: Clean = Field(default_factory=Clean)
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
@@ -264,27 +279,28 @@ def conflicts(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
         weighted = [isinstance(entry, dict) and "weight" in entry for entry in values[name]]
         if any(weighted) and (name == "data.val" or not all(weighted)):
             yield name, "weights go on every entry of data.train or on none, and never on data.val."
+    if values.get("model.rope_low_turns", 1) >= values.get("model.rope_high_turns", 4):
+        yield next(name for name in values if name.endswith("_turns")), "the low turns must be fewer than the high."
     if values["tokenizer.special_tokens"] and "tokenizer.name" in values:
         yield "tokenizer.special_tokens", "a named tokenizer has its own. Leave out one of the two."
     for whole_key, part_key in (("model.width", "model.heads"), ("model.heads", "model.kv_heads")):
         whole, part = values.get(whole_key), values.get(part_key)
-        if whole and part and whole % part:
+        if whole and part and whole % part and not (whole_key == "model.width" and "model.head_width" in values):
             fitting = ", ".join(str(count) for count in range(1, min(whole, 64) + 1) if whole % count == 0)
             yield part_key, f"{part} does not divide {whole_key} ({whole}). Use one of {fitting}."
     width, heads = values.get("model.width"), values.get("model.heads")
     if values.get("model.family") == "gpt":
         if heads and values.get("model.kv_heads", heads) != heads:
             yield "model.kv_heads", "gpt has no grouped queries. Leave it out, or use llama or qwen3."
-        if "model.rope_theta" in values:
-            yield "model.rope_theta", "gpt has no rotary positions. Leave it out, or use llama or qwen3."
+        for name in (name for name in values if name.startswith(("model.rope_", "model.head_width"))):
+            yield name, "gpt has no such setting. Leave it out, or use llama or qwen3."
     else:
         if values.get("model.qkv_bias"):
             yield "model.qkv_bias", "only gpt has these biases. Leave it out, or set model.family=gpt."
-        if width and heads and width % heads == 0 and width // heads % 2:
-            yield (
-                "model.heads",
-                f"rotary positions need an even width per head, not {width // heads}. Change either.",
-            )
+        name = "model.head_width" if "model.head_width" in values else "model.heads"
+        head_width = values.get("model.head_width") or (width and heads and width % heads == 0 and width // heads)
+        if head_width and head_width % 2:
+            yield name, f"rotary positions need an even width per head, not {head_width}. Change it."
     batch, context = values.get("train.batch_tokens"), values.get("model.context")
     if batch and context and batch % context:
         nearest = max(round(batch / context), 1) * context

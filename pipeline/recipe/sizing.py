@@ -23,6 +23,8 @@ MOST_TOKENS_PER_PARAMETER = 40
 HOURS_ON_CPU = 1
 HOURS_ON_GPU = 8
 MAX_EPOCHS = 12
+# A pretrained model soon learns a text by heart.
+MAX_EPOCHS_PRETRAINED = 3
 LEAST_STEPS = 50
 BYTES_PER_TOKEN = 4
 
@@ -78,6 +80,7 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
     model.fill(heads=min(fitting or [given.kv_heads or 1], key=lambda heads: abs(model.width / heads - head_width)))
     context = min(max(power_of_two(model.width * (1 if model.width < 512 else 1.3)), 128), 4096)
     context = max(min(context, power_of_two(corpus_tokens / 64)), 16)
+    context = min(context, model.max_context or context)
     if batch_tokens:
         context = next(size for size in range(context, 0, -1) if batch_tokens % size == 0)
     model.fill(kv_heads=model.heads, context=context)
@@ -96,7 +99,7 @@ def batch_tokens_for(tokens: float, context: int, least: int) -> int:
 def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> int:
     """Fills in the model's shape, the batch and the steps. Returns the steps, estimated if the budget is time."""
     train = recipe.train
-    train.fill(max_epochs=MAX_EPOCHS)
+    train.fill(max_epochs=MAX_EPOCHS_PRETRAINED if recipe.model.init_from else MAX_EPOCHS)
     is_counted = bool(train.steps or train.tokens or train.epochs)
 
     def candidate(rung: int) -> tuple[Model, int, float]:

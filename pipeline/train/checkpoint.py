@@ -30,6 +30,8 @@ SLICES_FILE = "slices.json"
 CHECKSUMS_FILE = "checksums.json"
 # Put into a checkpoint that a resume passed over.
 DAMAGE_NOTE = "damaged.txt"
+# A Mac allows 256 open files.
+MOST_HELD_FILES = 128
 
 Checksums = dict[str, tuple[int, str]]  # each file's size and checksum
 Slices = dict[str, list[tuple[str, int, int]]]  # for each flattened tensor: each slice's file, start and stop
@@ -67,6 +69,7 @@ class State(BaseModel):
     shapes: dict[str, tuple[int, ...]]
     ranks: int
     sources: list[str]  # their fingerprints
+    source_tokens: list[int]
     shards: str  # their digest
     tokenizer: str  # its digest
 
@@ -96,6 +99,7 @@ class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.verified: set[str] = set()
+        self.held: dict[str, Any] = {}
         try:
             self.files = TypeAdapter(Checksums).validate_json((folder / CHECKSUMS_FILE).read_bytes())
         except (ValidationError, FileNotFoundError):
@@ -110,8 +114,11 @@ class Checkpoint:
         self.position = self.state.position
 
     def checked(self, name: str) -> Path:
-        if name not in self.verified and measure(self.folder / name) != self.files.get(name):
-            raise Damaged(self.folder, f"{name} does not match its checksum")
+        try:
+            if name not in self.verified and measure(self.folder / name) != self.files.get(name):
+                raise Damaged(self.folder, f"{name} does not match its checksum")
+        except FileNotFoundError:
+            raise Damaged(self.folder, f"{name} has just been deleted, as a run does with old checkpoints") from None
         self.verified.add(name)
         return self.folder / name
 
@@ -149,12 +156,18 @@ class Checkpoint:
         key, stop = tensor_key(kind, name), start + len(values)
         for file_name, first, last in self.slices[key]:
             if (low := max(first, start)) < (high := min(last, stop)):
-                with safe_open(self.checked(file_name), "pt") as file:
-                    values[low - start : high - start] = file.get_slice(key)[low - first : high - first]
+                file = self.held.get(file_name) or self.open(file_name)
+                values[low - start : high - start] = file.get_tensor(key)[low - first : high - first]
+
+    def open(self, name: str) -> Any:
+        return safe_open(self.checked(name), "pt", backend="pread")
 
     def weight(self, name: str) -> "Tensor":
         import torch
 
+        # Once open, they can be read even if the run moves on and deletes them.
+        names = [name for name in self.files if name.startswith("weights")][:MOST_HELD_FILES]
+        self.held = self.held or {name: self.open(name) for name in names}
         values = torch.empty(math.prod(self.state.shapes[name]))
         self.read_into(values, "weights", name, 0)
         return values.view(self.state.shapes[name])

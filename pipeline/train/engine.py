@@ -40,6 +40,8 @@ def import_deepspeed(world: World) -> ModuleType:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     # We use none of its compiled ops. It would probe for all of them, and on a CPU spend a minute building one.
     deepspeed.ops.__compatible_ops__ = {}
+    # Its own Muon, which we do not use, would spend seconds on importing the compiler.
+    deepspeed.runtime.compiler.compile = lambda: deepspeed.runtime.compiler.dummy_decorator
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # by its calls
     deepspeed.init_distributed(dist_init_required=False)
     return deepspeed

@@ -1,5 +1,6 @@
 """The `train` stage, as one rank runs it: meet the others, set up or resume, and enter the loop."""
 
+import gc
 import os
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,6 +16,7 @@ from pipeline.data.shards import Shards
 from pipeline.errors import UserError
 from pipeline.files import claim
 from pipeline.prepare import Plan, announce, plan_run
+from pipeline.recipe.base_model import open_base
 from pipeline.recipe.schema import Recipe
 from pipeline.train.batches import NextTokenBatches
 from pipeline.train.checkpoint import Checkpoint
@@ -72,6 +74,8 @@ def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
     with stop_requests() as stop, ExitStack() as stack:
         with explaining_memory(recipe.train, rows=1, may_shrink=False):
             engine = start_engine(plan, shards, world)
+        gc.freeze()
+        gc.set_threshold(2000)  # From here on, garbage may hold a GPU's memory.
         if world.spans_nodes and (bandwidth := world.all_reduce_bandwidth()) and world.leads:
             say(f"All-reduce bandwidth over {world.size} ranks: {bandwidth / 1e9:.3g} GB/s.")
         metrics = None
@@ -103,11 +107,14 @@ def start_engine(plan: Plan, shards: Shards, world: World) -> Engine:
     saved = Checkpoint(plan.checkpoint) if plan.checkpoint else None
     if saved:
         saved.verified.update(saved.files)  # by all of the ranks together
+    base = open_base(recipe) if recipe.model.init_from and not saved else None
 
     def fill(kind: str, part: Part, values: Tensor) -> None:
         beat()
         if saved:
             saved.read_into(values, kind, part.name, part.start)
+        elif base and kind == "weights":
+            values.copy_(base.weight(part.name).flatten()[part.start : part.stop])
         elif kind == "weights":
             values.copy_(draw(engine.model.initial(part.name), recipe.seed, part.name, part.start, part.stop))
 

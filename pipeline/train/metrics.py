@@ -11,9 +11,10 @@ import torch
 from pipeline.console import amount, duration, say
 from pipeline.recipe.schema import Recipe
 from pipeline.train.checkpoint import Position
+from pipeline.train.description import METRICS_FILE
 from pipeline.train.schedule import Schedule
+from pipeline.train.trackers import Tracker
 
-METRICS_FILE = "metrics.jsonl"
 # Speed and time left come from this many recent steps, so that compiling soon drops out of them.
 RECENT_STEPS = 30
 
@@ -28,6 +29,7 @@ class Metrics:
         # Later lines are from steps after the checkpoint, which are about to be done again.
         self.length = self.file.truncate(min(start.metrics_bytes, self.file.tell()))
         self.start = self.last = start
+        self.trackers = [Tracker(name, recipe, start.step + 1) for name in dict.fromkeys(recipe.trackers)]
         self.recent: deque[tuple[float, int, float]] = deque(maxlen=RECENT_STEPS)
 
     def record(self, position: Position, measured: dict[str, Any], skipped: str | None) -> int:
@@ -46,6 +48,8 @@ class Metrics:
         self.length += self.file.write(orjson.dumps(line) + b"\n")  # What is not finite becomes null.
         self.file.flush()
         self.last = position
+        for tracker in self.trackers:
+            tracker.send(line)
         self.tell(line, self.schedule.progress(step, position.seconds))
         return self.length
 
@@ -62,4 +66,6 @@ class Metrics:
             say(f"  {figures['val_loss']:.4f}  ({figures['val_bpb']:.4f} bits per byte)  {name}")
 
     def close(self) -> None:
+        for tracker in self.trackers:
+            tracker.close()
         self.file.close()

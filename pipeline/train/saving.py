@@ -22,8 +22,8 @@ from pipeline.recipe.load import RECIPE_FILE
 from pipeline.tensor_files import by_file, save_tensors
 from pipeline.train import checkpoint
 from pipeline.train.checkpoint import Checksums, Position, Slices, State
+from pipeline.train.description import METRICS_FILE
 from pipeline.train.engine import Engine
-from pipeline.train.metrics import METRICS_FILE
 from pipeline.train.partition import Part
 from pipeline.train.team import Team
 from pipeline.train.watchdog import beat
@@ -85,6 +85,7 @@ class Saver:
             shapes=self.engine.shapes,
             ranks=self.team.world.size,
             sources=self.shards.fingerprints,
+            source_tokens=self.plan.supply.sources,
             shards=self.shards.digest,
             tokenizer=self.shards.manifest.tokenizer,
         )

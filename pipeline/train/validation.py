@@ -6,21 +6,22 @@ import torch
 
 from pipeline.data.corpus import VAL
 from pipeline.data.shards import Shards
-from pipeline.evaluate.heldout import HeldOut, Score
+from pipeline.evaluate.heldout import HeldOut, Score, Windowing
 from pipeline.recipe.schema import Recipe
 from pipeline.train.engine import Engine
 
 
 class Validation:
     def __init__(self, engine: Engine, shards: Shards, recipe: Recipe, rows: int) -> None:
-        self.engine, self.rows = engine, rows
+        context = recipe.model.context
+        self.engine, self.batch_tokens = engine, rows * context
         self.scored_sources = shards.scored_sources
         self.names = recipe.data.source_names() if len(shards.training) > 1 else []
         sources = list(shards.manifest.heldout_bytes)
         most_tokens = max(recipe.train.eval_tokens // len(sources), 1)
-        self.parts = {
-            source: HeldOut.of_shards(shards, source, recipe.model.context, most_tokens) for source in sources
-        }
+        lead_id = shards.manifest.end_id if recipe.model.start_id is None else recipe.model.start_id
+        windowing = Windowing(lead_id, context, context)
+        self.parts = {source: HeldOut.of_shards(shards, source, windowing, most_tokens) for source in sources}
 
     def __call__(self) -> dict[str, Any]:
         """The fields that this step's metrics gain."""
@@ -35,7 +36,9 @@ class Validation:
 
     def score(self, part: HeldOut) -> Score:
         world = self.engine.world
-        losses = [self.engine.loss(*batch).double() for batch in part.batches(self.rows, world.rank, world.size)]
+        losses = [
+            self.engine.loss(*batch).double() for batch in part.batches(self.batch_tokens, world.rank, world.size)
+        ]
         return part.score(sum(world.gather(torch.stack(losses).sum())[0]))
 
 

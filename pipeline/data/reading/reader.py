@@ -10,7 +10,18 @@ import numpy as np
 from xxhash import xxh3_64
 
 from pipeline.data.reading import delimited, json_records, text
-from pipeline.data.reading.model import MOST_RECORD_BYTES, TOO_LONG, Bad, Fragment, InputFile, Item, Passages, Span
+from pipeline.data.reading.inputs import find_inputs
+from pipeline.data.reading.model import (
+    MOST_RECORD_BYTES,
+    TOO_LONG,
+    Bad,
+    Fragment,
+    InputFile,
+    Item,
+    Passages,
+    Reading,
+    Span,
+)
 from pipeline.data.reading.streams import Unreadable
 from pipeline.errors import UserError
 
@@ -198,3 +209,13 @@ class Reader:
 
 def unit_of(file: InputFile) -> str:
     return "row" if file.format in ("parquet", "arrow") else "line"
+
+
+def read_texts(name: str, reading: Reading) -> list[str]:
+    """Every document of a small input."""
+    texts: list[str] = []
+    for passages in Reader(list(spans_of(find_inputs([name], reading).files))):
+        texts += passages.texts
+    if not texts:
+        raise UserError(f"{name} holds no text. Name an input with text in it.")
+    return texts

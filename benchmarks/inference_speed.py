@@ -1,0 +1,113 @@
+"""`generate` and `eval --text` beside transformers, on the same models and cores, in fp32 on a CPU.
+
+python -m benchmarks.inference_speed [MODEL]...
+
+Each side is timed once its model is loaded, in a process of its own.
+"""
+
+import json
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks.common import FROMZERO, source_texts, timed
+
+PUBLISHED = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
+SMALL = ["model.layers=6", "model.width=256", "model.context=512", "tokenizer.vocab_size=8192"]
+PROMPT = "def parse_arguments(parser, values):\n    result = {}\n    for name in"
+NEW_TOKENS = 100
+CONTEXT = 512
+PEER_BATCH = 8
+ROUNDS = 3
+
+
+def ours(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
+    from pipeline.data.reading.model import Reading
+    from pipeline.evaluate.generate import Sampling, Writer
+    from pipeline.evaluate.text import evaluate
+    from pipeline.formats.locate import open_model
+
+    stored = open_model(folder)
+    model = stored.load()
+    type(stored).load = lambda _: model
+    writer = Writer(stored)
+    start = time.perf_counter()
+    if task == "eval":
+        figures = evaluate(stored, [corpus], Reading(), CONTEXT, None)
+        return figures["tokens"], time.perf_counter() - start, figures["loss"]
+    stored.tokenizer.end_id = -1  # Both sides write to the full length.
+    (new,) = writer.write_all([PROMPT], Sampling(temperature=0.8, seed=0, max_tokens=NEW_TOKENS), 1)
+    return len(new.ids), time.perf_counter() - start, 0
+
+
+@torch.inference_mode()
+def theirs(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    for parameter in model.parameters():
+        parameter.sum()  # Loading is lazy, and is not what is timed.
+    start = time.perf_counter()
+    if task == "generate":
+        lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+        model.generate(**tokenizer(PROMPT, return_tensors="pt"), do_sample=True, temperature=0.8, **lengths)
+        return NEW_TOKENS, time.perf_counter() - start, 0
+    texts = [json.loads(line)["text"] for line in Path(corpus).read_text().splitlines()]
+    led = [torch.tensor([tokenizer.eos_token_id, *ids]) for ids in tokenizer(texts).input_ids]
+    windows = [ids[first : first + CONTEXT + 1] for ids in led for first in range(0, len(ids) - 1, CONTEXT)]
+    windows.sort(key=len)
+    nats = 0.0
+    for first in range(0, len(windows), PEER_BATCH):
+        batch = torch.nn.utils.rnn.pad_sequence(windows[first : first + PEER_BATCH], True, padding_value=-100)
+        logits = model(batch[:, :-1].clamp(min=0), use_cache=False).logits
+        nats += F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), reduction="sum").item()
+    tokens = sum(len(ids) - 1 for ids in led)
+    return tokens, time.perf_counter() - start, nats / tokens
+
+
+def compare(name: str, folder: Path, corpus: Path) -> None:
+    for task in ("generate", "eval"):
+        timings = {"ours": [], "theirs": []}
+        for _ in range(ROUNDS):
+            for side, measured in timings.items():
+                timing = timed(sys.executable, "-m", "benchmarks.inference_speed", "--", side, task, folder, corpus)
+                tokens, seconds, loss = json.loads(timing.stdout)
+                measured.append((tokens / seconds, timing.peak_bytes / 1e6, loss))
+        (rate, peak, loss), (peer_rate, peer_peak, peer_loss) = (
+            map(median, zip(*measured, strict=True)) for measured in timings.values()
+        )
+        if abs(loss - peer_loss) > 1e-3:
+            raise SystemExit(f"The losses differ: {loss} and {peer_loss}.")
+        print(
+            f"{name:<28}{task:<9}{rate:8.1f} against {peer_rate:7.1f} tokens/s{rate / peer_rate:6.2f} x"
+            f"{peak:6.0f} against {peer_peak:.0f} MB",
+            flush=True,
+        )
+
+
+def main(names: list[str]) -> None:
+    with TemporaryDirectory() as scratch:
+        folder, corpus = Path(scratch, "model"), Path(scratch, "text.jsonl")
+        for name in names or ["small", *PUBLISHED]:
+            texts = islice(source_texts(2500), 80 if name == "small" else 8)
+            corpus.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+            model = Path(scratch, "run") if name == "small" else name
+            if name == "small":
+                brief = "train.steps=20", "train.batch_tokens=1024", "train.eval_tokens=512"
+                timed(*FROMZERO, "train", *SMALL, *brief, "data.train=python:stdlib", f"out={model}")
+            timed(*FROMZERO, "export", model, "--out", folder, "--dtype", "f32")
+            compare(name, folder, corpus)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--"]:
+        print(json.dumps({"ours": ours, "theirs": theirs}[sys.argv[2]](*sys.argv[3:])))
+    else:
+        main(sys.argv[1:])

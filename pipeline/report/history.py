@@ -1,0 +1,64 @@
+"""A run's metrics, read quickly however long it is, and while it is still being written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
+
+from pipeline.errors import UserError
+from pipeline.recipe.load import RECIPE_FILE, load_recipe
+from pipeline.recipe.schema import Recipe
+from pipeline.train.description import DESCRIPTION_FILE, METRICS_FILE, Description, read_description
+
+NUMBERS = ("step", "tokens", "seconds", "loss", "lr", "grad_norm", "val_loss", "val_bpb", "mfu", "data_wait")
+EVENTS = ("skipped", "resumed")
+
+
+@dataclass
+class History:
+    name: str
+    folder: Path
+    recipe: Recipe
+    description: Description
+    columns: dict[str, NDArray]  # NaN where a step has no such number
+
+    def last(self, name: str) -> float:
+        values = self.columns[name][~np.isnan(self.columns[name])]
+        return float(values[-1]) if len(values) else float("nan")
+
+
+def read_history(folder: Path, name: str) -> History:
+    if not (folder / DESCRIPTION_FILE).is_file():
+        raise UserError(f"{folder} is not a run that has begun training. Name a run's `out` folder.")
+    data = (folder / METRICS_FILE).read_bytes() if (folder / METRICS_FILE).is_file() else b""
+    whole_lines = pa.py_buffer(data)[: data.rfind(b"\n") + 1]
+    schema = pa.schema(dict.fromkeys(NUMBERS, pa.float64()) | dict.fromkeys(EVENTS, pa.bool_()))
+    options = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    try:
+        table = arrow_json.read_json(whole_lines, parse_options=options) if len(whole_lines) else schema.empty_table()
+    except pa.ArrowInvalid as error:
+        raise UserError(f"{folder / METRICS_FILE} is damaged ({error}). Delete the broken line.") from None
+    columns = {each: table[each].cast(pa.float64()).to_numpy() for each in schema.names}
+    columns["speed"] = np.diff(columns["tokens"], prepend=np.nan) / np.diff(columns["seconds"], prepend=np.nan).clip(
+        1e-9
+    )
+    for line in lines_with(b'"sources"', data, len(whole_lines)):
+        row = int(columns["step"].searchsorted(line["step"]))
+        for source, figures in line["sources"].items():
+            if f"source {source}" not in columns:
+                columns[f"source {source}"] = np.full(len(table), np.nan)
+            columns[f"source {source}"][row] = figures["val_bpb"]
+    return History(name, folder, load_recipe([str(folder / RECIPE_FILE)]), read_description(folder), columns)
+
+
+def lines_with(word: bytes, data: bytes, length: int) -> list[dict[str, Any]]:
+    lines, stop = [], 0
+    while (found := data.find(word, stop, length)) >= 0:
+        stop = data.index(b"\n", found)
+        lines.append(orjson.loads(data[data.rfind(b"\n", 0, found) + 1 : stop]))
+    return lines
