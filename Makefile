@@ -77,10 +77,13 @@ $(PEERS): benchmarks/peers/requirements.txt
 	touch $@
 
 # llama.cpp and Ollama, for the tests of GGUF files. Without them those tests skip.
-runtimes: .runtimes/bin/ollama
+# They have a prefix each, since Ollama would load llama.cpp's libraries, and crash.
+runtimes: .runtimes/llama.cpp .runtimes/ollama
 
-.runtimes/bin/ollama:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.runtimes --channel conda-forge 'llama.cpp=9222=cpu*' 'ollama=0.24.0=cpu*'
+.runtimes/llama.cpp: VERSION = 9222
+.runtimes/ollama: VERSION = 0.24.0
+.runtimes/%:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge '$*=$(VERSION)=cpu*'
 
 # gpu-check installs nothing from a network. It uses the tests' environment if there is one, and
 # otherwise the interpreter at hand, with whatever `make gpu-wheels` left in .wheels.

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -80,7 +81,7 @@ def time_resumes(shards: Path, folder: Path) -> None:
 def time_first_batch(shards: Path, folder: Path) -> None:
     """Real shards, followed by sparse ones up to a trillion tokens."""
     huge = shutil.copytree(shards, folder / "huge")
-    manifest = Shards(huge).manifest
+    manifest = Shards(huge).manifest.model_copy(deep=True)
     model = manifest.shards[0]
     for number in range(10**12 // MOST_SHARD_TOKENS + 1):
         columns = model.columns | {"tokens": Column("<u2", [MOST_SHARD_TOKENS], "")}
@@ -94,10 +95,12 @@ def time_first_batch(shards: Path, folder: Path) -> None:
     for name in (shards, huge):
         out = folder / f"on-{name.name}"
         command = [*FROMZERO, "train", *TINY, f"data.train={name}", f"out={out}", "train.epochs=1", "train.stop_at=1"]
+        started = time.time()
         timing = timed(*command)
+        first_step = (out / "metrics.jsonl").stat().st_mtime - started
         tokens = Shards(name).train_tokens
         print(
-            f"{tokens:.1e} tokens: start, a step and a save: {timing.seconds:.1f} s, {timing.peak_bytes / 1e6:.0f} MB"
+            f"{tokens:.1e} tokens: the first step is done after {first_step:.1f} s, in {timing.peak_bytes / 1e6:.0f} MB"
         )
 
 

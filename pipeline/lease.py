@@ -22,8 +22,9 @@ def lease(folder: Path) -> Iterator[None]:
     from filelock import SoftFileLease, Timeout
 
     def give_way(_: object) -> None:
-        say(f"Error: This job has lost its hold on {folder}, which another may be writing. Run the same command.")
-        os._exit(Lost.exit_code)
+        if path in held:
+            say(f"Error: This job has lost its hold on {folder}, which another may be writing. Run the same command.")
+            os._exit(Lost.exit_code)
 
     path = folder.absolute() / LEASE_FILE
     lock = SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=RENEWAL_SECONDS, on_compromise=give_way)
@@ -53,5 +54,5 @@ def lease(folder: Path) -> Iterator[None]:
 
 def drop_leases() -> None:
     """For a process that is about to end without unwinding."""
-    for path in list(held):
-        path.unlink(missing_ok=True)
+    while held:
+        held.pop().unlink(missing_ok=True)

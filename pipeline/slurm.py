@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 
 FIRST_PORT, PORTS = 20_000, 10_000  # below those that the kernel hands out
 
@@ -33,6 +34,6 @@ def first_host(hosts: str) -> str:
 
 
 def end_time() -> float:
-    """When the job's time is up, in seconds since 1970."""
+    """When the job's time is up, in seconds since 1970. If that has passed, the job was given longer."""
     given = os.environ.get("SLURM_JOB_END_TIME", "")
-    return float(given) if given.isdigit() else float("inf")
+    return float(given) if given.isdigit() and int(given) > time.time() else float("inf")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import psutil
 import pytest
@@ -105,17 +105,21 @@ def running(*command, **variables):
 
 
 @contextmanager
-def ranks_of(count, *command):
+def ranks_of(count, *command, **variables):
     """With no launcher to end the others when one fails."""
-    shared = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_PORT": free_port()}
+    shared = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_PORT": free_port()} | variables
     with ExitStack() as stack:
         yield [stack.enter_context(running(*command, RANK=n, LOCAL_RANK=n, **shared)) for n in range(count)]
 
 
 def finished(*command, ranks=1, exit_code=0):
     """What the first rank printed."""
-    with ranks_of(ranks, *FORKED, *command) as jobs:
-        assert [job.finish(580) for job in jobs] == [exit_code] * ranks, [job.printed for job in jobs]
+    with (
+        TemporaryDirectory() as folder,
+        ranks_of(ranks, *FORKED, *command, FROMZERO_MEETING_FILE=f"{folder}/ranks") as jobs,
+    ):
+        until(lambda: any(job.poll() is not None for job in jobs), 580, pause=0.1)
+        assert [job.finish(20) for job in jobs] == [exit_code] * ranks, [job.printed for job in jobs]
         return jobs[0].printed
 
 

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ SHAPE = TINY | {"model.width": 64, "model.context": 64, "train.batch_tokens": 51
 
 
 def program(name):
-    found = shutil.which(name, path=f"{ROOT / '.runtimes' / 'bin'}:{os.environ['PATH']}")
+    found = next(ROOT.glob(f".runtimes/*/bin/{name}"), None) or shutil.which(name)
     return found or pytest.skip(f"needs {name}: `make runtimes` installs it from conda-forge")
 
 
@@ -126,10 +126,12 @@ def test_ollama_gives_our_greedy_text(runs, tmp_path):
                 "stream": False,
                 "options": {"temperature": 0, "num_predict": 20},
             }
-            with urllib.request.urlopen(f"http://{address}/api/generate", json.dumps(request).encode()) as answer:
-                theirs = json.load(answer)["response"]
+            with closing(HTTPConnection(address)) as connection:
+                connection.request("POST", "/api/generate", json.dumps(request))
+                theirs = json.load(connection.getresponse()).get("response")
             ours = report("generate", runs / name, "--prompt", PROMPT, "--temperature", 0, "--max-tokens", 20)["text"]
-            assert theirs == ours != ""
+            assert theirs == ours != "", server.printed
+        assert "unrecognized pre-tokenizer" not in server.printed
 
 
 def test_what_gguf_cannot_express_is_refused_and_others_files_are_spared(tokenizer, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import statistics
+import struct
 from html.parser import HTMLParser
 
 import pytest
@@ -124,16 +125,25 @@ def test_tensorboard_reads_one_curve_across_a_resume(runs):
     assert [each.step for each in events.Scalars("val_bpb")] == [5, 10, 15, 20]
 
 
+def log_records(data):
+    """LevelDB's log, after a header of 7 bytes: blocks of 32 KiB, in which a record may come in parts."""
+    at, record = 7, b""
+    while at + 7 <= len(data):
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        record, at = record + data[at + 7 : at + 7 + length], at + 7 + length
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):
+            yield record
+            record = b""
+
+
 def test_wandb_gets_one_run_across_a_resume(runs):
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
     files, losses = sorted(runs.glob("first/wandb/offline-run-*/*.wandb")), {}
-    for path in files:
-        (store := DataStore()).open_for_scan(str(path))
-        for record in map(Record.FromString, iter(store.scan_data, None)):
-            row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
-            losses |= {row["_step"]: row["loss"]} if row else {}
+    for record in (Record.FromString(data) for path in files for data in log_records(path.read_bytes())):
+        row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
+        losses |= {row["_step"]: row["loss"]} if row else {}
     assert len(files) == 2 and files[0].name == files[1].name
     assert losses == {line["step"]: line["loss"] for line in metrics(runs / "first")}
 

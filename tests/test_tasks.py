@@ -70,7 +70,7 @@ def test_every_kind_of_request_is_answered_as_transformers_answers_it(tokenizer,
     for kind in kinds:
         for own, other in zip(ours["samples"][kind], theirs["samples"][kind], strict=True):
             for answer, expected in zip(own["filtered_resps"], other["filtered_resps"], strict=True):
-                assert answer == pytest.approx(expected, rel=1e-4), kind
+                assert answer == (expected if kind == "free" else pytest.approx(expected, rel=1e-4)), kind
     assert_same_scores(report("eval", folder, "--tasks", ",".join(tasks))["tasks"], theirs)
 
 

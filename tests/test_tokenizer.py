@@ -36,14 +36,15 @@ def test_any_text_round_trips_with_the_references_ids_and_no_control_id(tokenize
     assert tokenizer.end_id not in ids
 
 
-def test_every_character_splits_as_in_the_reference(tmp_path):
+@pytest.mark.parametrize("pattern", [bpe.SPLIT_PATTERN, bpe.MARKLESS_PATTERN], ids=["marks", "markless"])
+def test_every_character_splits_as_in_the_reference(tmp_path, pattern):
     """Two regular-expression engines must agree on what is a letter, a mark, a number and a space."""
     characters = [chr(code) for code in range(0x32000) if not 0xD800 <= code < 0xE000]
     # With a merge from `a`, `!` and a space to every byte, any difference in the split shows in the ids.
     alphabet = [spell(bytes([byte])) for byte in range(256)]
     merges = [(spell(first), second) for first in (b"a", b"!", b" ") for second in alphabet]
     vocabulary = {token: index for index, token in enumerate(alphabet + ["".join(pair) for pair in merges])}
-    bpe.byte_level(tokenizers.models.BPE(vocabulary, merges), bpe.SPLIT_PATTERN).save(str(tmp_path / "tokenizer.json"))
+    bpe.byte_level(tokenizers.models.BPE(vocabulary, merges), pattern).save(str(tmp_path / "tokenizer.json"))
     texts = [
         "".join(f"a{each}\n!{each}\n {each}\n" for each in characters[at : at + 64])
         for at in range(0, len(characters), 64)

@@ -1,6 +1,7 @@
 """The `tokenizer` stage: trains a byte-level BPE on a sample of the inputs."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -25,9 +26,10 @@ SPLIT_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-# The look-ahead forces a backtracking engine, which would be most of the training time. It only parts the last
-# space of a run from the others, so `with_breaks` puts a zero byte there, and this pattern skips those.
-COUNTING_PATTERN = SPLIT_PATTERN.replace(r"|\s+(?!\S)", "").replace("[^", r"[^\x00")
+# The same for text with no marks. More runtimes know it, as `qwen2`.
+MARKLESS_PATTERN = SPLIT_PATTERN.replace(r"[\p{L}\p{M}]+", r"\p{L}+").replace(r"\p{M}", "")
+# Of a text's characters. Below this, its marks are strays.
+LEAST_SHARE_OF_MARKS = 2e-4
 LONG_WORD_BYTES = 128
 
 
@@ -60,18 +62,29 @@ def checked_specials(tokens: Sequence[str], vocab_size: int) -> list[str]:
 
 def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
     say(f"Training a tokenizer of {vocab_size:,} tokens on {amount(sum(map(len, sample.blocks)))} bytes of text.")
+    pattern = SPLIT_PATTERN if has_marks(sample.blocks) else MARKLESS_PATTERN
+    # The look-ahead forces a backtracking engine, which would be most of the training time. It only parts the last
+    # space of a run from the others, so `with_breaks` puts a zero byte there, and this pattern skips those.
+    counting_pattern = pattern.replace(r"|\s+(?!\S)", "").replace("[^", r"[^\x00")
     trainer = rustbpe.Tokenizer()
     batches = (b"\0".join(sample.blocks[first : first + 32]) for first in range(0, len(sample.blocks), 32))
     texts = (with_breaks(batch).decode() for batch in batches)
-    trainer.train_from_iterator(texts, vocab_size - len(specials), buffer_size=128, pattern=COUNTING_PATTERN)
+    trainer.train_from_iterator(texts, vocab_size - len(specials), buffer_size=128, pattern=counting_pattern)
     ranks = {spell(bytes(token)): rank for token, rank in trainer.get_mergeable_ranks()}
     tokens = sorted(ranks, key=ranks.__getitem__)
     vocabulary = {token: index for index, token in enumerate([*specials, *tokens])}
-    reference = byte_level(models.BPE(vocabulary, [halves(token, ranks) for token in tokens[256:]]), SPLIT_PATTERN)
+    reference = byte_level(models.BPE(vocabulary, [halves(token, ranks) for token in tokens[256:]]), pattern)
     reference.add_special_tokens(specials)
     if len(vocabulary) < vocab_size:
         say(f"The text is enough for only {len(vocabulary):,} tokens, so the vocabulary has that many.")
     return adopt(reference, next(token for token in USUAL_END_TOKENS if token in specials))
+
+
+def has_marks(blocks: list[bytes]) -> bool:
+    some = b"".join(blocks[:: sum(map(len, blocks)) // (8 << 20) + 1]).decode()
+    counts = np.bincount(np.frombuffer(some.encode("utf-32-le"), np.uint32))
+    marks = [code for code in np.flatnonzero(counts) if unicodedata.category(chr(code)).startswith("M")]
+    return bool(counts[marks].sum() > LEAST_SHARE_OF_MARKS * len(some))
 
 
 def with_breaks(text: bytes) -> bytes:

@@ -39,10 +39,12 @@ class Column:
     def check(self, array: Path, contents: bool) -> None:
         """Zarr would read a missing chunk as zeros, and a short one kills a process that maps it."""
         chunk = chunk_path(array, len(self.shape))
-        if not chunk.is_file():
-            problem = "is missing"
-        elif chunk.stat().st_size != self.size:
-            problem = f"has {chunk.stat().st_size:,} bytes, not {self.size:,}"
+        try:
+            size = chunk.stat().st_size
+        except FileNotFoundError:
+            size = None
+        if size != self.size:
+            problem = "is missing" if size is None else f"has {size:,} bytes, not {self.size:,}"
         elif contents and xxh3_64(self.map(array).ravel().data).hexdigest() != self.checksum:
             problem = "does not match its checksum"
         else:

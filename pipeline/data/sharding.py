@@ -29,6 +29,7 @@ def shard(corpus: Corpus, tokenizer: Tokenizer, out: Path, share: Share) -> dict
         raise UserError(f"{out} is both an input and the output. Name another folder for the output.")
     for folder in corpus.shard_folders:
         Shards(folder).require_tokenizer(tokenizer)
+        Shards(folder).check(contents=False)
     done = finished(out)
     if done and done.manifest.tokenizer == tokenizer.digest and not difference(done, corpus):
         return done.summary()

@@ -63,6 +63,17 @@ class Manifest(BaseModel):
     linked: list[tuple[int, str, str]]  # other shard folders: the source, the path and the digest
 
 
+@lru_cache(4)
+def parse_manifest(data: bytes, folder: Path) -> Manifest:
+    """A start opens the same folder several times, and it may list a million inputs."""
+    try:
+        return Manifest.model_validate_json(data)
+    except ValidationError:
+        raise UserError(
+            f"{folder / MANIFEST} is damaged, or from a later release. Upgrade, or delete and remake the shards."
+        ) from None
+
+
 class TokenSequence:
     """Shards as one long array."""
 
@@ -76,6 +87,7 @@ class TokenSequence:
 
     def map_column(self, index: int, name: str) -> NDArray:
         shard = self.shards[index]
+        shard.columns[name].check(self.folder / shard.path / name, contents=False)
         return shard.columns[name].map(self.folder / shard.path / name)
 
     def read(self, start: int, stop: int) -> NDArray:
@@ -136,14 +148,10 @@ class Shards:
         self.folder = folder
         if not (folder / MANIFEST).is_file():
             raise UserError(f"{folder} has no {MANIFEST}: it is unfinished. Run `shard` again, without --part.")
-        try:
-            self.manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-        except ValidationError:
-            raise UserError(
-                f"{folder / MANIFEST} is damaged, or from a later release. Upgrade, or delete and remake the shards."
-            ) from None
+        self.manifest = parse_manifest((folder / MANIFEST).read_bytes(), folder)
         self.sequence = TokenSequence(folder, self.manifest.shards)
-        self.check(contents=False)
+        for name, column in self.manifest.ranges.items():
+            column.check(folder / name, contents=False)
         self.ranges = {name: column.map(folder / name) for name, column in self.manifest.ranges.items()}
         self.sources = self.sequence.sources()
         own = [shards for source, shards in self.sources.items() if source != VAL]

@@ -18,7 +18,7 @@ from models.config import ModelConfig
 from models.layers.attention import rotary_frequencies
 from pipeline.errors import UserError
 from pipeline.files import SIGNATURE, is_replaceable, replacing, write_text
-from pipeline.formats.gguf_vocabulary import add_vocabulary, joins_marks, split_name
+from pipeline.formats.gguf_vocabulary import add_vocabulary, split_name
 from pipeline.formats.huggingface import Joined, narrowed, their_tensors
 from pipeline.formats.stored import StoredModel
 
@@ -137,6 +137,6 @@ def modelfile_text(stored: StoredModel, out: Path) -> str:
         f"PARAMETER num_predict {min(context, 256)}",
         "PARAMETER repeat_penalty 1",
     ]
-    if split_name(stored.tokenizer) == "qwen35" and joins_marks(stored.tokenizer):
-        lines += ["# Earlier releases part combining marks from their letters.", "REQUIRES 0.30.0"]
+    if split_name(stored.tokenizer) == "qwen35":
+        lines += ["# Earlier releases do not know this tokenizer's split, and would give other ids.", "REQUIRES 0.30.0"]
     return "\n".join(lines) + "\n"

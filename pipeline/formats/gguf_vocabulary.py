@@ -1,22 +1,20 @@
 """A tokenizer as GGUF holds it. llama.cpp does not read a split pattern: it knows some by name."""
 
 import json
-import unicodedata
 from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
-from pipeline.data.bpe import SPLIT_PATTERN
+from pipeline.data.bpe import MARKLESS_PATTERN, SPLIT_PATTERN
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.errors import UserError
 from pipeline.formats.stored import StoredModel
 
-QWEN2_PATTERN = SPLIT_PATTERN.replace(r"[\p{L}\p{M}]+", r"\p{L}+").replace(r"\p{M}", "")
-LLAMA3_PATTERN = QWEN2_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+LLAMA3_PATTERN = MARKLESS_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 # By the steps of the split, and whether a word that is a token skips the merges.
 SPLIT_NAMES = {
     ((SPLIT_PATTERN,), False): "qwen35",
-    ((QWEN2_PATTERN,), False): "qwen2",
+    ((MARKLESS_PATTERN,), False): "qwen2",
     ((LLAMA3_PATTERN,), True): "llama-bpe",
     ((LLAMA3_PATTERN,), False): "dbrx",
     (("gpt2",), False): "gpt-2",
@@ -46,13 +44,6 @@ def split_name(tokenizer: Tokenizer) -> str:
             "those that fromzero trains, and GPT-2's, SmolLM's, Qwen's and Llama 3's. Export with --format hf."
         )
     return name
-
-
-def joins_marks(tokenizer: Tokenizer) -> bool:
-    """Whether some token holds a letter and its combining mark, as in Indic scripts."""
-    texts = tokenizer.reference.decode_batch([[index] for index in range(tokenizer.vocab_size)])
-    kinds = ("".join(unicodedata.category(each)[0] for each in text) for text in texts if not text.isascii())
-    return any("LM" in kind or "ML" in kind for kind in kinds)
 
 
 def add_vocabulary(writer: GGUFWriter, stored: StoredModel) -> None:

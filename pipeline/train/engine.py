@@ -89,6 +89,7 @@ class Engine:
 
     def __init__(self, config: ModelConfig, train: Train, world: World) -> None:
         deepspeed = import_deepspeed(world)
+        beat()
         self.world, self.stage, self.spike_factor = world, train.zero, train.spike_factor
         outline = models.outline(config)
         self.flops_per_token = outline.flops_per_token()
@@ -103,6 +104,7 @@ class Engine:
                 deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.blocks[0])])
             speed_up(self.model, train)
             self.optimizer = ShardOptimizer(self.model, self.shapes, train, self.is_spike)
+            beat()
             self.engine = deepspeed.initialize(
                 model=self.model, optimizer=self.optimizer, config=settings, dist_init_required=False
             )[0]

@@ -115,7 +115,8 @@ class Saver:
             self.staging.mkdir(parents=True, exist_ok=True)
             self.team.decide(f"save/{step}", self.write_slices(), partial(self.commit, state))
         except OSError:
-            shutil.rmtree(self.staging, ignore_errors=True)
+            for own in self.staging.glob(f"*-{self.team.world.rank:05d}-*"):  # The disk may be full.
+                own.unlink()
             raise
         self.write_seconds = time.monotonic() - started
 

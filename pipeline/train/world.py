@@ -60,8 +60,8 @@ class World:
         elif interface := interface_towards(self.master[0]):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)  # A host's own name often means loopback.
         if self.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-            share = usable_cores() // self.local_size
-            torch.set_num_threads(max(int(os.environ.get("SLURM_CPUS_PER_TASK", share)), 1))
+            sharers = 1 if "SLURM_CPUS_PER_TASK" in os.environ and slurm.task_as_rank() else self.local_size
+            torch.set_num_threads(max(usable_cores() // sharers, 1))
         on_gpu = self.device.type == "cuda"
         if on_gpu:
             torch.cuda.set_device(self.device)
