@@ -27,7 +27,8 @@ PEER_BATCH = 8
 ROUNDS = 3
 
 
-def ours(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
+def ours(folder: str, corpus: str) -> tuple[float, float, float]:
+    """Tokens a second in generating and in scoring, and the loss."""
     from pipeline.data.reading.model import Reading
     from pipeline.evaluate.generate import Sampling, Writer
     from pipeline.evaluate.text import evaluate
@@ -36,18 +37,17 @@ def ours(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
     stored = open_model(folder)
     model = stored.load()
     type(stored).load = lambda _: model
-    writer = Writer(stored)
+    stored.tokenizer.encode(PROMPT)  # which loads the encoder
     start = time.perf_counter()
-    if task == "eval":
-        figures = evaluate(stored, [corpus], Reading(), CONTEXT, None)
-        return figures["tokens"], time.perf_counter() - start, figures["loss"]
+    figures = evaluate(stored, [corpus], Reading(), CONTEXT, None)
+    scored = time.perf_counter()
     stored.tokenizer.end_id = -1  # Both sides write to the full length.
-    (new,) = writer.write_all([PROMPT], Sampling(temperature=0.8, seed=0, max_tokens=NEW_TOKENS), 1)
-    return len(new.ids), time.perf_counter() - start, 0
+    (new,) = Writer(stored).write_all([PROMPT], Sampling(temperature=0.8, seed=0, max_tokens=NEW_TOKENS), 1)
+    return len(new.ids) / (time.perf_counter() - scored), figures["tokens"] / (scored - start), figures["loss"]
 
 
 @torch.inference_mode()
-def theirs(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
+def theirs(folder: str, corpus: str) -> tuple[float, float, float]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -55,10 +55,6 @@ def theirs(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
     for parameter in model.parameters():
         parameter.sum()  # Loading is lazy, and is not what is timed.
     start = time.perf_counter()
-    if task == "generate":
-        lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-        model.generate(**tokenizer(PROMPT, return_tensors="pt"), do_sample=True, temperature=0.8, **lengths)
-        return NEW_TOKENS, time.perf_counter() - start, 0
     texts = [json.loads(line)["text"] for line in Path(corpus).read_text().splitlines()]
     led = [torch.tensor([tokenizer.eos_token_id, *ids]) for ids in tokenizer(texts).input_ids]
     windows = [ids[first : first + CONTEXT + 1] for ids in led for first in range(0, len(ids) - 1, CONTEXT)]
@@ -68,28 +64,25 @@ def theirs(task: str, folder: str, corpus: str) -> tuple[int, float, float]:
         batch = torch.nn.utils.rnn.pad_sequence(windows[first : first + PEER_BATCH], True, padding_value=-100)
         logits = model(batch[:, :-1].clamp(min=0), use_cache=False).logits
         nats += F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), reduction="sum").item()
-    tokens = sum(len(ids) - 1 for ids in led)
-    return tokens, time.perf_counter() - start, nats / tokens
+    tokens, scored = sum(len(ids) - 1 for ids in led), time.perf_counter()
+    lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+    model.generate(**tokenizer(PROMPT, return_tensors="pt"), do_sample=True, temperature=0.8, **lengths)
+    return NEW_TOKENS / (time.perf_counter() - scored), tokens / (scored - start), nats / tokens
 
 
 def compare(name: str, folder: Path, corpus: Path) -> None:
-    for task in ("generate", "eval"):
-        timings = {"ours": [], "theirs": []}
-        for _ in range(ROUNDS):
-            for side, measured in timings.items():
-                timing = timed(sys.executable, "-m", "benchmarks.inference_speed", "--", side, task, folder, corpus)
-                tokens, seconds, loss = json.loads(timing.stdout)
-                measured.append((tokens / seconds, timing.peak_bytes / 1e6, loss))
-        (rate, peak, loss), (peer_rate, peer_peak, peer_loss) = (
-            map(median, zip(*measured, strict=True)) for measured in timings.values()
-        )
-        if abs(loss - peer_loss) > 1e-3:
-            raise SystemExit(f"The losses differ: {loss} and {peer_loss}.")
-        print(
-            f"{name:<28}{task:<9}{rate:8.1f} against {peer_rate:7.1f} tokens/s{rate / peer_rate:6.2f} x"
-            f"{peak:6.0f} against {peer_peak:.0f} MB",
-            flush=True,
-        )
+    rounds = {"ours": [], "theirs": []}
+    for _ in range(ROUNDS):
+        for side, measured in rounds.items():
+            timing = timed(sys.executable, "-m", "benchmarks.inference_speed", "--", side, folder, corpus)
+            measured.append((*json.loads(timing.stdout), timing.peak_bytes / 1e6))
+    medians = (map(median, zip(*measured, strict=True)) for measured in rounds.values())
+    generating, scoring, losses, peaks = zip(*medians, strict=True)
+    if abs(losses[0] - losses[1]) > 1e-3:
+        raise SystemExit(f"The losses differ: {losses}.")
+    print(f"{name}: {peaks[0]:.0f} against {peaks[1]:.0f} MB")
+    for task, (rate, peer_rate) in {"generate": generating, "eval": scoring}.items():
+        print(f"  {task:<9}{rate:8.1f} against {peer_rate:7.1f} tokens/s{rate / peer_rate:6.2f} x", flush=True)
 
 
 def main(names: list[str]) -> None:

@@ -41,11 +41,10 @@ def rotate(heads: Tensor, rotary: Rotary) -> Tensor:
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, visible: Tensor | None = None) -> Tensor:
-    """Each is (B, H, T, D), the keys and values perhaps with fewer heads. Unless `visible` says what each
-    query sees, that is every key up to its own."""
+def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, bias: Tensor | None = None) -> Tensor:
+    """Each is (B, H, T, D), the keys and values perhaps with fewer heads. With no `bias`, attention is causal."""
     (batch, heads, length, head_width), is_bf16 = q.shape, q.dtype == torch.bfloat16
-    unfused = q.is_cpu and is_bf16 and 1 < length <= MOST_UNFUSED_POSITIONS and visible is None
+    unfused = q.is_cpu and is_bf16 and 1 < length <= MOST_UNFUSED_POSITIONS and bias is None
     # The fused kernel for fp32 on a GPU, and for older GPUs, has no grouped form either.
     if (group := heads // k.shape[1]) > 1 and (unfused or (q.is_cuda and not is_bf16)):
         k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
@@ -55,7 +54,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, visible: Tensor | No
         return (F.dropout(scores.softmax(dim=-1), dropout) @ v.flatten(0, 1)).unflatten(0, (batch, heads))
     # A lone query is the newest position, which sees every key.
     return F.scaled_dot_product_attention(
-        q, k, v, visible, dropout, is_causal=length > 1 and visible is None, enable_gqa=heads != k.shape[1]
+        q, k, v, bias, dropout, is_causal=length > 1 and bias is None, enable_gqa=heads != k.shape[1]
     )
 
 
@@ -83,5 +82,5 @@ class Attention(nn.Module):
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), self.split(self.value(x)).transpose(1, 2)
         if cache is not None:
             k, v = cache.extend(k, v)
-        mixed = attend(q, k, v, self.dropout if self.training else 0.0, cache.shared.visible if cache else None)
+        mixed = attend(q, k, v, self.dropout if self.training else 0.0, cache.shared.bias if cache else None)
         return self.output(mixed.transpose(1, 2).flatten(2))

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+# Attention looks at a multiple of this many places, so that every shape stays the same for as many tokens.
+SPAN_STEP = 64
+
 
 class LayerCache:
     def __init__(self, shared: "Cache") -> None:
@@ -10,36 +13,46 @@ class LayerCache:
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         batch, heads, added, head_width = keys.shape
-        stop = self.shared.length
-        if added == stop:
-            self.keys, self.values = keys.new_empty(2, batch, heads, self.shared.capacity, head_width)
-        self.keys[:, :, stop - added : stop] = keys
-        self.values[:, :, stop - added : stop] = values
-        return self.keys[:, :, :stop], self.values[:, :, :stop]
+        shared = self.shared
+        if added == shared.length:
+            self.keys, self.values = keys.new_zeros(2, batch, heads, shared.capacity, head_width)
+        self.keys.index_copy_(2, shared.places, keys)
+        self.values.index_copy_(2, shared.places, values)
+        return self.keys[:, :, : shared.span], self.values[:, :, : shared.span]
 
 
 class Cache:
-    """It takes whole prompts first, then one position at a time. Shorter prompts are padded on the left."""
+    """It takes whole prompts first, the shorter ones padded on the left, and then one token at a time."""
 
-    def __init__(self, layers: int, capacity: int, padding: Tensor) -> None:
+    def __init__(self, layers: int, capacity: int, length: int, padding: Tensor, dtype: torch.dtype) -> None:
         self.layers = [LayerCache(self) for _ in range(layers)]
-        self.capacity, self.length = capacity, 0
-        self.padding = padding[:, None] if padding.any() else None
-        self.visible: Tensor | None = None  # (B, 1, T, S), if there is padding
+        self.capacity, self.padding, self.dtype = capacity, padding[:, None], dtype
+        self.length = self.span = length
+        self.places = torch.arange(length, device=padding.device)  # (T,): where the new tokens go
+        self.positions = (self.places - self.padding).clamp(min=0)  # (B, T)
+        self.bias = self.hiding() if padding.any() else None  # (B, 1, T, span), to add to attention's scores
+        self.is_settled = False
 
-    def advance(self, added: int, device: torch.device) -> Tensor:
-        """Returns the positions of the new tokens: (T,) or, with padding, (B, T)."""
-        self.length += added
-        places = torch.arange(self.length, device=device)
-        new = places[self.length - added :]
-        if self.padding is None:
-            return new
-        # Padding sees itself, since a row that sees nothing would be NaN.
-        first_seen = torch.minimum(self.padding, new)[:, None, :, None]
-        self.visible = (places <= new[:, None]) & (places >= first_seen)
-        return (new - self.padding).clamp(min=0)
+    def hiding(self) -> Tensor:
+        """Padding sees itself, since a row that sees nothing would be NaN."""
+        keys = torch.arange(self.span, device=self.places.device)
+        first = torch.minimum(self.padding, self.places)[:, None, :, None]
+        return torch.where((first <= keys) & (keys <= self.places[:, None]), 0.0, -torch.inf).to(self.dtype)
+
+    def advance(self) -> bool:
+        """Makes ready for one more token. Returns whether the last one's tensors still serve, changed in place."""
+        self.length += 1
+        if self.is_settled and self.bias is not None and self.length <= self.span:
+            self.places += 1
+            self.positions += 1
+            self.bias[..., self.length - 1] = 0
+            return True
+        self.span = min(-(-self.length // SPAN_STEP) * SPAN_STEP, self.capacity)
+        self.places = self.places.new_full((1,), self.length - 1)
+        self.positions, self.bias, self.is_settled = self.places - self.padding, self.hiding(), True
+        return False
 
     def keep(self, rows: list[int]) -> None:
-        self.padding = None if self.padding is None else self.padding[rows]
+        self.padding, self.is_settled = self.padding[rows], False
         for layer in self.layers:
             layer.keys, layer.values = layer.keys[rows], layer.values[rows]

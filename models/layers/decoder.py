@@ -50,8 +50,7 @@ class Decoder(nn.Module):
 
     def hidden(self, tokens: Tensor, cache: Cache | None = None) -> Tensor:
         """(B, T) ids to (B, T, width). With a cache, the ids follow the ones that it holds."""
-        length, device = tokens.shape[1], tokens.device
-        positions = cache.advance(length, device) if cache else torch.arange(length, device=device)
+        positions = cache.positions if cache else torch.arange(tokens.shape[1], device=tokens.device)
         x, rotary = self.place(self.embedding(tokens), positions)
         x = self.dropout(x)
         for index, block in enumerate(self.blocks):

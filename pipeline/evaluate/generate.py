@@ -10,6 +10,7 @@ from torch import Tensor
 
 from models.layers.cache import Cache
 from models.layers.decoder import Decoder
+from pipeline.evaluate.replay import Replay
 from pipeline.formats.stored import StoredModel
 
 # The likeliest tokens nearly always hold top_p, and sorting all of them would take longer than a small model's pass.
@@ -36,7 +37,7 @@ def pick(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
     ids = None
     if sampling.top_k:
         logits, ids = logits.topk(min(sampling.top_k, len(logits)))
-    weights = ((logits - logits.max()).double() / sampling.temperature).exp_()
+    weights = ((logits - logits.max()) / max(sampling.temperature, 1e-30)).exp_()
     if sampling.top_p < 1:
         wanted = sampling.top_p * weights.sum()
         likeliest = weights.topk(min(LIKELIEST, len(weights)))
@@ -44,7 +45,7 @@ def pick(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
         # Up to and including the token that reaches top_p.
         weights = weights[weights.cumsum(0) - weights < wanted]
         ids = order if ids is None else ids[order]
-    reached = weights.cumsum(0)
+    reached = weights.cumsum(0, dtype=torch.float64)
     chosen = int(torch.searchsorted(reached, float(torch.rand((), generator=generator)) * reached[-1], right=True))
     return chosen if ids is None else int(ids[chosen])
 
@@ -62,18 +63,31 @@ def next_ids(
     seed = torch.Generator().seed() >> 1 if sampling.seed is None else sampling.seed
     generators = [torch.Generator().manual_seed((seed + 1_000_003 * (first + n)) % 2**63) for n in range(len(prompts))]
     texts, rows = list(map(list, prompts)), sorted(wanted)
-    cache = None
+    cache = replay = None
+    tokens = torch.zeros(())
+
+    def predict() -> Tensor:
+        return model.head(model.hidden(tokens, cache)[:, -1])
+
     for done in range(sampling.max_tokens):
         if cache is None or cache.length == context:
             tails = [texts[row][-context:] for row in rows]
             longest = max(map(len, tails))
+            tokens = torch.tensor([[0] * (longest - len(tail)) + tail for tail in tails], device=device)
             padding = torch.tensor([longest - len(tail) for tail in tails], device=device)
-            cache = Cache(len(model.blocks), min(longest + sampling.max_tokens - done, context), padding)
-            tokens = [[0] * (longest - len(tail)) + tail for tail in tails]
+            capacity = min(longest + sampling.max_tokens - done, context)
+            cache = Cache(len(model.blocks), capacity, longest, padding, model.head.weight.dtype)
+            logits = predict()
         else:
-            tokens = [texts[row][-1:] for row in rows]
+            latest = torch.tensor([texts[row][-1:] for row in rows], device=device)
+            if cache.advance() and replay:
+                tokens.copy_(latest)
+                logits = replay.again()
+            else:
+                tokens = latest
+                logits = (replay := Replay(predict)).result
         # An imported model may have more rows than its tokenizer has tokens.
-        logits = model.head(model.hidden(torch.tensor(tokens, device=device), cache)[:, -1])[:, :vocab_size]
+        logits = logits[:, :vocab_size]
         for row, row_logits in zip(rows, logits.float(), strict=True):
             texts[row].append(pick(row_logits, sampling, generators[row]))
             yield row, texts[row][-1]
