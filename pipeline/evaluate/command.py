@@ -39,7 +39,7 @@ def parts_of(exam: Exam) -> Iterator[tuple[str, object, Callable[[StoredModel], 
         from pipeline.evaluate.tasks import run_tasks
 
         files = [measure(Path(name)) for name in exam.tasks if is_task_file(name) and Path(name).is_file()]
-        options = {"names": exam.tasks, "limit": exam.limit, "shots": exam.shots}
+        options: dict[str, Any] = {"names": exam.tasks, "limit": exam.limit, "shots": exam.shots}
         yield "tasks", (options, files), partial(run_tasks, **options)
 
 

@@ -50,7 +50,7 @@ class HarnessModel(TemplateLM):
         return [self.stored.lead_id] * has_start + self.stored.tokenizer.encode(string)
 
     @torch.inference_mode()
-    def _loglikelihood_tokens(self, requests: list[Any], **_: Any) -> list[tuple[float, bool]]:
+    def _loglikelihood_tokens(self, requests: list[Any], **options: Any) -> list[tuple[float, bool]]:
         """Requests that differ only in their last token, as single-letter choices do, share a pass."""
         model, askers = self.writer.model, defaultdict(list)
         for index, (_text, given, wanted) in enumerate(requests):
@@ -67,7 +67,7 @@ class HarnessModel(TemplateLM):
                 targets = torch.tensor([token for *_, wanted in asked for token in wanted], dtype=torch.int64)
                 sizes = [len(wanted) for *_, wanted in asked]
                 nats, is_best = (each.cpu().split(sizes) for each in model.head.judge(states, targets.to(device)))
-                for (_, _, index, _), own_nats, own_is_best in zip(asked, nats, is_best, strict=True):
+                for (_row, _end, index, _wanted), own_nats, own_is_best in zip(asked, nats, is_best, strict=True):
                     results[index] = -own_nats.sum().item(), bool(own_is_best.all())
                 show(min(group.stop / len(inputs), 1), f"{min(group.stop, len(inputs)):,} of {len(inputs):,} texts")
         return results

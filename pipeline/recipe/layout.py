@@ -58,7 +58,8 @@ def memory_per_rank(model: Decoder, train: Train, hardware: Hardware) -> Memory:
 
     tokens = train.micro_batch * config.context
     widenings = sum(
-        each.shape == (config.ffn_width, config.width) for each in model.blocks[0].feed_forward.parameters()
+        each.shape == (config.ffn_width, config.width)
+        for each in model.get_submodule("blocks.0.feed_forward").parameters()
     )
     block = size * tokens * ((10 if train.compile else 18) * config.width + 2 * widenings * config.ffn_width)
     inputs = size * tokens * config.width * config.layers

@@ -164,7 +164,8 @@ class Model(Section):
 
     def config(self, vocab_size: int) -> ModelConfig:
         shape = self.model_dump(exclude_none=True, exclude={"init_from"})
-        return ModelConfig(**shape | {"vocab_size": max(vocab_size, self.vocab_size or 0)})
+        shape["vocab_size"] = max(vocab_size, self.vocab_size or 0)
+        return ModelConfig(**shape)
 
 
 class Train(Section):
