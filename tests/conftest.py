@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings as property_settings
 from support import documents, invoke, write_jsonl
@@ -8,7 +10,8 @@ from pipeline.data.shards import Shards
 from pipeline.data.tokenizer_sources import load_tokenizer
 
 property_settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
-property_settings.load_profile("quick")
+property_settings.register_profile("fuzz", database=None, deadline=None, max_examples=1500)
+property_settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(scope="session")

@@ -107,6 +107,11 @@ def test_a_table_is_read_as_it_was_written(tmp_path_factory, texts, form, encodi
     assert read(path, encoding=encoding) == texts
 
 
+def test_a_space_after_each_comma_is_not_text(tmp_path):
+    (tmp_path / "a.csv").write_text('id, text\n1, "a, b"\n2, c\n')
+    assert read(tmp_path / "a.csv") == ["a, b", "c"]
+
+
 def specimens():
     texts = documents(4, sentences=1)
     records = [{"text": text, "meta": {"n": [1, 2.5]}} for text in texts]
@@ -168,6 +173,7 @@ def test_bad_records_can_be_listed_and_passed_over(shard, tmp_path, small_pieces
         ("a.jsonl", b'{"body": "x"}', "it has: body"),
         ("a.jsonl", b'{"text": 7}', "not a string"),
         ("a.jsonl", b'["x"]', "expected an object"),
+        ("a.jsonl", b"[", "end in .json"),
         ("a.txt", b"caf\xe9", "0xe9 is not valid UTF-8"),
     ],
 )

@@ -28,7 +28,7 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def is_recipe(name: str) -> bool:
-    return Path(name).suffix in (".yaml", ".yml") or (name in shipped_recipes() and not Path(name).exists())
+    return Path(name).suffix.lower() in (".yaml", ".yml") or (name in shipped_recipes() and not Path(name).exists())
 
 
 def folder_of(name: str) -> Path:

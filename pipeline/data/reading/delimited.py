@@ -50,8 +50,8 @@ class Lines:
         self.number, self.row, self.row_size = self.number + lines, [], 0
 
 
-def find_header(lines: Lines, span: Span) -> tuple[list[str], str]:
-    """The column names, with the text's spelled as the field is, and the delimiter."""
+def find_header(lines: Lines, span: Span) -> tuple[list[str], str, bool]:
+    """The column names, with the text's spelled as the field is; the delimiter; and whether a space goes with it."""
     field = span.file.reading.field
     head = list(islice(lines, HEADER_WITHIN_LINES))
     for number, line in enumerate(head):
@@ -63,7 +63,7 @@ def find_header(lines: Lines, span: Span) -> tuple[list[str], str]:
                 raise UserError(f"{span.file.path}, line {number + 1}: two columns are named `{field}`. Rename one.")
             if field in names:
                 lines.end_row(number + 1)
-                return names, delimiter
+                return names, delimiter, 0 < line.count(delimiter) == line.count(f"{delimiter} ")
     raise UserError(
         f"{span.file.path}, line 1: no column is named `{field}` (the line is {''.join(head[:1])[:80].strip()!r}). "
         "Name the text's column with --field, or add a header row."
@@ -75,11 +75,11 @@ def read_delimited(span: Span) -> Iterator[Item]:
         return
     csv.field_size_limit(MOST_RECORD_BYTES)
     lines = Lines(span)
-    names, delimiter = find_header(lines, span)
+    names, delimiter, is_spaced = find_header(lines, span)
     needed = len(names)
     while not names[needed - 1]:
         needed -= 1
-    rows = csv.reader(lines, delimiter=delimiter, strict=True)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     while True:
         number, problem = lines.number, None
         try:

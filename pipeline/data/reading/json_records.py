@@ -50,7 +50,8 @@ def parse_leniently(line: bytes) -> Any:
     try:
         return json.loads(line.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError) as error:
-        return Bad(describe(error))
+        is_array = line.removeprefix(codecs.BOM_UTF8).strip() == b"["
+        return Bad("an array begins here. Rename the file to end in .json." if is_array else describe(error))
 
 
 def has_one_record_per_line(file: InputFile) -> bool:
