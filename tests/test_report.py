@@ -103,12 +103,12 @@ def test_all_scores_only_the_checkpoints_that_are_new(runs, tmp_path, monkeypatc
 
 def test_task_scores_reach_the_report_and_a_card_that_has_no_paths(runs, tmp_path):
     (tmp_path / "quiz.jsonl").write_text('{"query": "Ada", "choices": ["paints", "zzz"], "gold": 0}\n' * 2)
-    rows = report("eval", runs / "mixed", "--all", "--tasks", tmp_path / "quiz.jsonl")["checkpoints"]
+    rows = report("eval", runs / "mixed", "--all", "--tasks", tmp_path / "quiz.jsonl", "--limit", 2)["checkpoints"]
     accuracy = rows[-1]["tasks"]["quiz"]["acc"]
     assert f"{accuracy:.4g} at step 20" in Page(runs / "mixed").text
     invoke("export", runs / "mixed", "--out", tmp_path / "export")
     card = (tmp_path / "export" / "README.md").read_text()
-    for expected in ("corpus.jsonl | 50.0%", f"quiz: acc | {accuracy:.4g}", "train.lr:", "model.width: 32"):
+    for expected in ("corpus.jsonl | 50.0%", f"quiz (first 2): acc | {accuracy:.4g}", "train.lr:", "model.width: 32"):
         assert expected in card
     assert f"{metrics(runs / 'mixed')[-1]['val_bpb']:.4f}" in card
     assert all(runs.parent.name.encode() not in path.read_bytes() for path in (tmp_path / "export").iterdir())

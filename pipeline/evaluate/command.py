@@ -45,13 +45,14 @@ def parts_of(exam: Exam) -> Iterator[tuple[str, object, Callable[[StoredModel], 
 
 def evaluate(model: str, exam: Exam, every_checkpoint: bool) -> dict[str, Any]:
     parts = list(parts_of(exam))
+    note = f" (first {exam.limit})" * bool(exam.limit) + f" ({exam.shots} shots)" * (exam.shots is not None)
 
     def sit(stored: StoredModel) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         for kind, question, answer in parts:
             result = scores.recall(stored.checkpoint, question) if every_checkpoint and stored.checkpoint else None
             if result is None:
-                scores.remember(stored.checkpoint, question, kind, result := answer(stored))
+                scores.remember(stored.checkpoint, question, kind, result := answer(stored), note)
             figures |= result if kind == "text" else {"tasks": result}
         return figures
 

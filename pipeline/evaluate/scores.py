@@ -24,11 +24,12 @@ def recall(checkpoint: Checkpoint, question: object) -> Any:
     return read_json(path)["result"] if path.is_file() else None
 
 
-def remember(checkpoint: Checkpoint | None, question: object, kind: str, result: Any) -> None:
+def remember(checkpoint: Checkpoint | None, question: object, kind: str, result: Any, note: str = "") -> None:
+    """`note` says how a task was run, if not as usual."""
     if checkpoint and kind_of(checkpoint.run) == "run":
         with suppress(OSError):  # Someone else's run, perhaps. The result is printed all the same.
             (checkpoint.run / SCORES).mkdir(exist_ok=True)
-            entry = {"step": checkpoint.position.step, "kind": kind, "result": result}
+            entry = {"step": checkpoint.position.step, "kind": kind, "note": note, "result": result}
             write_json(score_file(checkpoint, question), entry)
 
 
@@ -36,7 +37,7 @@ def task_scores(run: Path) -> list[dict[str, Any]]:
     """A row for each step, task and metric."""
     entries = sorted(map(read_json, (run / SCORES).glob("step-*.json")), key=lambda entry: entry["step"])
     return [
-        {"step": entry["step"], "task": task, "metric": metric, "value": value}
+        {"step": entry["step"], "task": task + entry["note"], "metric": metric, "value": value}
         for entry in entries
         if entry["kind"] == "tasks"
         for task, metrics in entry["result"].items()

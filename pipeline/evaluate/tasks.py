@@ -8,9 +8,9 @@ from contextlib import redirect_stdout
 from functools import cached_property
 from typing import Any
 
-import lm_eval
 import numpy as np
 import torch
+from lm_eval import evaluator
 from lm_eval.api.model import TemplateLM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
@@ -105,6 +105,7 @@ class HarnessModel(TemplateLM):
 def run_tasks(stored: StoredModel, names: Sequence[str], limit: int | None, shots: int | None) -> dict[str, Any]:
     """Each task's metrics, by its name."""
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    evaluator.get_git_commit_hash = lambda: None  # Outside a repository, git would print an error.
     own = [name for name in names if not is_task_file(name)]
     manager = TaskManager(include_defaults=bool(own))  # Its index of built-in tasks takes seconds.
     if unknown := [name for name in own if name not in manager.all_tasks]:
@@ -112,7 +113,7 @@ def run_tasks(stored: StoredModel, names: Sequence[str], limit: int | None, shot
     tasks = [name if name in own else task_of(name) for name in names]
     try:
         with redirect_stdout(sys.stderr):
-            results = lm_eval.simple_evaluate(
+            results = evaluator.simple_evaluate(
                 HarnessModel(stored),
                 tasks=tasks,
                 task_manager=manager,
