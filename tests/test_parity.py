@@ -1,5 +1,6 @@
 """Every layout trains the model that a plain PyTorch loop does."""
 
+import re
 from itertools import product
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def runs(request, shards_folder, tmp_path_factory):
     moved = [
         job("moved", GROUPED, {"train.zero": zero, "train.stop_at": stop}) for zero, stop in ((1, 6), (3, 13), (2, 20))
     ]
-    train_all(stopped + whole + resumed + moved, ranks=request.param)
+    (folder / "printed").write_text(train_all(stopped + whole + resumed + moved, ranks=request.param))
     return folder
 
 
@@ -77,6 +78,12 @@ def test_weights_losses_norms_and_rates_match_plain_pytorch(runs, name):
         assert line["loss"] == pytest.approx(expected["loss"], abs=1e-4)
         assert line["grad_norm"] == pytest.approx(expected["grad_norm"], abs=1e-4)
         assert line["lr"] == pytest.approx(expected["lr"], rel=1e-9)
+
+
+def test_no_layout_lets_deepspeed_print(runs):
+    printed = (runs / "printed").read_text()
+    assert "held-out loss" in printed
+    assert not re.findall(r".*(?:Max_MA|Virtual Memory|Warning|WARNING|\[INFO\]).*", printed)
 
 
 def test_clipping_changes_the_update(runs):

@@ -42,6 +42,8 @@ def import_deepspeed(world: World) -> ModuleType:
     deepspeed.ops.__compatible_ops__ = {}
     # Its own Muon, which we do not use, would spend seconds on importing the compiler.
     deepspeed.runtime.compiler.compile = lambda: deepspeed.runtime.compiler.dummy_decorator
+    # It would print its memory use, and collect garbage, twice for each group.
+    deepspeed.runtime.bf16_optimizer.see_memory_usage = lambda *_, **__: None
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # by its calls
     deepspeed.init_distributed(dist_init_required=False)
     return deepspeed
