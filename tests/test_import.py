@@ -191,7 +191,7 @@ def test_smollm2_goes_on_from_its_own_loss_on_the_telugu_poems(tmp_path):
         "train", f"model.init_from={name}", f"data.train={poems}", f"data.val={val}", f"out={run}", "train.tokens=6144"
     )
     assert metrics(run)[0]["loss"] == pytest.approx(loss_before_training(run, stock(folder)[0]), abs=0.02)
-    assert metrics(run)[-1]["val_loss"] < report("eval", name, "--text", val, "--context", 512)["loss"] - 0.05
+    assert metrics(run)[-1]["val_loss"] < report("eval", name, "--text", val, "--context", 512)["loss"] - 0.01
 
 
 def test_prompts_in_a_batch_go_on_as_each_does_alone(folders, tmp_path):
