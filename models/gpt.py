@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from models.config import ModelConfig
 from models.layers.attention import Attention
 from models.layers.decoder import Block, Decoder
-from models.layers.initial import Embedding, Linear
+from models.layers.linear import Embedding, Linear
 
 
 class FeedForward(nn.Module):

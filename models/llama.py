@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from models.config import ModelConfig
 from models.layers.attention import Attention, Rotary, rotary_tables
 from models.layers.decoder import Block, Decoder
-from models.layers.initial import Linear
+from models.layers.linear import Linear
 
 
 class GatedFeedForward(nn.Module):

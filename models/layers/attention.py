@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from models.config import ModelConfig
 from models.layers.cache import LayerCache
-from models.layers.initial import Linear
+from models.layers.linear import Linear
 
 Rotary = tuple[Tensor, Tensor]
 # In bf16 on a CPU, plain products beat the fused kernel up to this length, and by four times at 128.

@@ -10,7 +10,8 @@ from models.config import ModelConfig
 from models.layers.attention import Rotary
 from models.layers.cache import Cache, LayerCache
 from models.layers.head import Head
-from models.layers.initial import Embedding, Normal
+from models.layers.initial import Normal
+from models.layers.linear import Embedding
 
 Norm = Callable[[], nn.Module]
 

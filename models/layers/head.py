@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from models.layers.initial import Linear
+from models.layers.linear import Linear
 
 # The target of a position that is not scored. Padding is marked this way, never by its token id.
 UNSCORED = -100

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 # Each stretch has its own seed, so a rank draws only the part of a tensor that it holds.
 STRETCH = 1 << 18
@@ -13,18 +13,6 @@ STRETCH = 1 << 18
 class Normal(NamedTuple):
     mean: float
     std: float
-
-
-class Linear(nn.Linear):
-    """Skips PyTorch's own draw, which takes minutes on a large model and would be overwritten."""
-
-    def reset_parameters(self) -> None:
-        pass
-
-
-class Embedding(nn.Embedding):
-    def reset_parameters(self) -> None:
-        pass
 
 
 def seed_from(*parts: object) -> int:

@@ -57,5 +57,6 @@ WITH_OUT: dict[str, Callable[..., Tensor]] = {
     "sub": torch.sub,
     "mul": torch.mul,
     "cat": torch.cat,
+    "bmm": torch.bmm,
     "linear": torch.nn.functional.linear,
 }
