@@ -37,7 +37,7 @@ USUAL_GPU = "H100"
 # Rough rates of real training, for sizing a run. They are constants so that a recipe resolves the same each time.
 USUAL_MFU = 0.35
 UNKNOWN_GPU_TERAFLOPS = 60
-CORE_FLOPS = {"fp32": 35e9, "bf16": 80e9}
+CORE_FLOPS = {"fp32": 40e9, "bf16": 80e9}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 
 import models
 from models.layers.initial import draw
+from pipeline.train.initial import initial_weights
+from pipeline.train.muon import QUINTICS
 from pipeline.train.order import window_starts
 
 
@@ -17,7 +19,7 @@ def initial_model(config, seed):
 
 
 class Muon(torch.optim.Optimizer):
-    """torch.optim.Muon's algorithm, but in fp32."""
+    """Each matrix by its singular values, with no batching and none of the product's matrix polynomials."""
 
     def __init__(self, parameters, lr, weight_decay):
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
@@ -29,12 +31,12 @@ class Muon(torch.optim.Optimizer):
             momentum = 0.95 * self.state[matrix].get("momentum", 0) + 0.05 * matrix.grad
             self.state[matrix]["momentum"] = momentum
             x = 0.95 * momentum + 0.05 * matrix.grad
-            x = x / (x.norm() + 1e-7)
-            for _ in range(5):
-                gram = x @ x.T
-                x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
-            scale = max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
-            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(group["lr"] * scale * x)
+            left, values, right = torch.linalg.svd(x.double(), full_matrices=False)
+            values = values / (1.01 * values.norm() + 1e-7)
+            for a, b, c in QUINTICS[: 3 if len(values) <= 128 else 5]:
+                values = a * values + b * values**3 + c * values**5
+            x = left * (values * len(matrix) ** 0.5 / values.norm()) @ right
+            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(group["lr"] * x.float())
 
 
 def optimizers_for(model, train):
@@ -58,6 +60,10 @@ def train_plainly(recipe, shards):
     """The final weights, and each step's loss, gradient norm and rate."""
     train, context = recipe.train, recipe.model.context
     model = initial_model(recipe.model.config(shards.manifest.vocab_size), recipe.seed)
+    if train.prime:
+        initial = initial_weights(recipe, shards)
+        for name, parameter in model.named_parameters():
+            parameter.data = initial(name, 0, parameter.numel()).view_as(parameter)
     optimizers = optimizers_for(model, train)
 
     def share_of_peak(done):

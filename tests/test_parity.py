@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from jobs import train_all
-from reference import Muon, initial_model, train_plainly
+from reference import initial_model, train_plainly
 from support import TINY, assert_same_run, largest_difference, metrics, settings, weights
 
 from pipeline.data.shards import Shards
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.xdist_group("parity")
 BASE = TINY | {"train.clip": 0.3, "train.warmup": 4, "train.weight_decay": 0.1}
 GROUPED = {"model.kv_heads": 2}
 TIED_GPT = {"model.family": "gpt", "model.tie_embeddings": "true"}
+PRIMED = GROUPED | {"model.width": 128, "train.prime": "true", "train.steps": 8}
 STAGES = (1, 2, 3)
 
 EXACT = {
@@ -31,6 +32,7 @@ for zero in STAGES:
     EXACT[f"offload-zero{zero}"] = GROUPED | stage | {"train.offload": "true"}
     EXACT[f"recompute-zero{zero}"] = GROUPED | stage | {"train.activation_checkpointing": "true"}
     EXACT[f"tied-gpt-zero{zero}"] = TIED_GPT | stage
+    EXACT[f"primed-zero{zero}"] = PRIMED | stage
 EXACT["unclipped"] = GROUPED | {"train.clip": 0}
 BF16 = {
     f"bf16-zero{zero}": GROUPED | {"train.zero": zero, "train.precision": "bf16", "train.micro_batch": 2}
@@ -116,15 +118,3 @@ def test_initial_weights_are_the_same_at_every_stage(runs, name):
 @pytest.mark.parametrize("name", RESUMED)
 def test_a_stopped_run_equals_the_unbroken_one_bit_for_bit(runs, name):
     assert_same_run(runs / name, runs / f"{name}-stopped")
-
-
-def test_the_reference_muon_is_pytorchs():
-    torch.manual_seed(0)
-    ours, theirs = (torch.nn.Parameter(torch.ones(24, 8)) for _ in range(2))
-    optimizers = Muon([ours], 0.1, 0.5), torch.optim.Muon([theirs], lr=0.1, weight_decay=0.5)
-    for _ in range(3):
-        ours.grad = torch.randn(24, 8)
-        theirs.grad = ours.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    torch.testing.assert_close(ours, theirs, atol=5e-3, rtol=0)  # theirs works in bf16

@@ -173,6 +173,15 @@ def test_the_model_grows_with_the_text_the_hardware_and_the_time():
     assert sizes == sorted(set(sizes))
 
 
+def test_a_small_new_qwen3_is_primed_and_no_other_model():
+    assert derived(10**8, LAPTOP, "train.minutes=2")[0].train.prime
+    assert not derived(10**11, H100)[0].train.prime
+    for setting in ("model.family=llama", "model.tie_embeddings=true", "model.width=64", "model.kv_heads=1"):
+        assert not derived(10**8, LAPTOP, "train.minutes=2", setting)[0].train.prime
+        with pytest.raises(UserError, match=r"train\.prime needs"):
+            derived(10**8, LAPTOP, "train.minutes=2", setting, "train.prime=true")
+
+
 def test_precision_compiling_and_layout_suit_the_machine():
     assert [derived(10**10, machine)[0].train.precision for machine in (LAPTOP, H100, T4)] == ["fp32", "bf16", "fp16"]
     assert derived(10**10, LAPTOP)[0].train.compile

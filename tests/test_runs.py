@@ -161,9 +161,10 @@ def small_runs(tmp_path_factory, shards_folder):
             "train.decay": 0.25,
         },
         "timed": TINY
-        | {"data.train": shards_folder, "train.steps": "null", "train.minutes": 0.05, "train.max_epochs": 1000},
+        | {"data.train": shards_folder, "train.steps": "null", "train.minutes": 0.1, "train.max_epochs": 1000},
     }
-    train_all([settings(job, {"out": folder / name}) for name, job in jobs.items()], ranks=2)
+    stopped = settings(jobs["timed"], {"out": folder / "timed", "train.stop_at": 20})
+    train_all([stopped, *(settings(job, {"out": folder / name}) for name, job in jobs.items())], ranks=2)
     return folder
 
 
@@ -190,9 +191,14 @@ def test_the_newest_the_milestones_and_the_one_before_the_decay_are_kept(small_r
     assert steps == [7, 14, 16, 18, 20]
 
 
-def test_a_budget_in_minutes_ends_at_the_first_step_past_it(small_runs):
+def test_a_budget_in_minutes_ends_decayed_at_the_first_step_past_it_across_a_resume(small_runs):
     log = metrics(small_runs / "timed")
-    assert all(line["seconds"] < 3 for line in log[:-1]) and log[-1]["seconds"] >= 3
+    seconds = [line["seconds"] for line in log]
+    assert log[20]["resumed"] and seconds == sorted(seconds)
+    assert seconds[-2] < 6 <= seconds[-1]
+    # What is left of the rate is the share of the decay that the last step still had before it.
+    train = newest(small_runs / "timed").recipe.train
+    assert log[-1]["lr"] == pytest.approx(train.lr * (6 - seconds[-2]) / (6 * train.decay), abs=1e-5)
     assert "val_loss" in log[-1]
 
 

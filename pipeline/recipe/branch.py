@@ -54,7 +54,12 @@ def inherit_from_parent(given: Recipe, parent: Checkpoint) -> Recipe:
         setattr(saved.train, name, getattr(saved.train, name) * given.train.lr / saved.train.lr)
     recipe = inherit(given, saved)
     recipe.train.eval_every = given.train.eval_every
-    fixed = {"train.batch_tokens", "train.optimizer", *(name for name in saved.flat() if name.startswith("model."))}
+    fixed = {
+        "train.batch_tokens",
+        "train.optimizer",
+        "train.prime",
+        *(name for name in saved.flat() if name.startswith("model.")),
+    }
     if problems := changes(recipe, saved, fixed - {"model.dropout"}):
         raise UserError(f"A run that continues from {parent.folder} keeps its shape, but {'; '.join(problems)}.")
     return recipe

@@ -3,6 +3,7 @@
 import math
 
 import models
+from models.layers import priming
 from pipeline.errors import UserError
 from pipeline.hardware import Hardware
 from pipeline.recipe.layout import choose_layout
@@ -12,6 +13,10 @@ from pipeline.recipe.sizing import Supply, choose_size
 LEAST_TRAINING_TOKENS = 256
 # Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.
 MUON_RATES = (0.03, 0.2, 0.012, 0.008)
+# Primed weights hold something that high rates would wash out.
+PRIMED_MUON_RATES = (0.017, 0.05, 0.006, 0.008)
+# Priming saves a fixed amount of learning, which is too little to matter to a wider model.
+MOST_PRIMED_WIDTH = 256
 ADAMW_RATE = 0.004
 PRETRAINED_SHARE = 0.25
 RATES_WIDTH = 128
@@ -40,6 +45,7 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     steps = choose_size(recipe, supply, vocab_size, hardware)
     if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe.flat())]:
         raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
+    choose_priming(recipe, vocab_size)
     choose_rates(recipe, steps, epochs=steps * train.batch_tokens / sum(supply.sources))
 
     model = models.outline(recipe.model.config(vocab_size))
@@ -60,6 +66,15 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     return recipe
 
 
+def choose_priming(recipe: Recipe, vocab_size: int) -> None:
+    lacking = "no model.init_from" if recipe.model.init_from else priming.lacking(recipe.model.config(vocab_size))
+    if recipe.train.prime and lacking:
+        raise UserError(f"train.prime needs {lacking}. Change the model, or leave train.prime out.")
+    recipe.train.fill(
+        prime=not lacking and recipe.model.width <= MOST_PRIMED_WIDTH and recipe.train.optimizer != "adamw"
+    )
+
+
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
     is_pretrained = bool(recipe.model.init_from)
@@ -77,7 +92,7 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
         train.fill(lr=short(lr * per_element))
         train.fill(**dict.fromkeys(("embedding_lr", "head_lr", "vector_lr"), short(train.lr / per_element)))
     elif train.optimizer == "muon":
-        matrix, embedding, head, vector = MUON_RATES
+        matrix, embedding, head, vector = PRIMED_MUON_RATES if train.prime else MUON_RATES
         matrix *= math.sqrt(narrowness)
         train.fill(lr=short(matrix * for_batch))
         scale = train.lr / matrix

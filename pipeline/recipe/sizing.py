@@ -11,11 +11,14 @@ from pipeline.recipe.schema import Model, Recipe
 
 # Layers and width, in order of size.
 LADDER = [
-    (2, 64), (2, 128), (4, 128), (4, 192), (4, 256), (6, 256), (6, 384), (8, 512), (10, 640), (12, 768),
-    (16, 1024), (20, 1280), (24, 1536), (24, 2048), (32, 2560), (32, 3072), (36, 4096), (48, 5120), (64, 6144),
+    (2, 64), (2, 128), (3, 128), (4, 128), (4, 192), (4, 256), (6, 256), (6, 384), (8, 512), (10, 640),
+    (12, 768), (16, 1024), (20, 1280), (24, 1536), (24, 2048), (32, 2560), (32, 3072), (36, 4096),
+    (48, 5120), (64, 6144),
 ]  # fmt: skip
 # A budget goes furthest in the largest model that still sees this many tokens for each of its parameters.
 TOKENS_PER_PARAMETER = 8
+# A smaller model than this needs ever fewer, since so much of it is its head.
+SMALL_PARAMETERS = 8e6
 # Where text is the limit and time is not, a larger model does better, down to this many with the repeats.
 LEAST_TOKENS_PER_PARAMETER = 4
 # With no budget given, a model sees no more than this, and the run should be over in about these hours.
@@ -87,7 +90,9 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
     if is_gpt:
         model.fill(ffn_width=4 * model.width, qkv_bias=False)
     else:
-        model.fill(ffn_width=64 * math.ceil(model.width * 8 / 3 / 64), rope_theta=10_000.0)
+        # Qwen3's own base, whose slow rotations leave room to match tokens at any distance.
+        rope_theta = 1e6 if model.family == "qwen3" else 1e4
+        model.fill(ffn_width=64 * math.ceil(model.width * 8 / 3 / 64), rope_theta=rope_theta)
     return model
 
 
@@ -123,7 +128,8 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
         _, parameters, tokens = candidate(rung)
         most_text = train.max_epochs * sum(supply.sources)
         affordable = tokens if is_counted else flops_allowed(recipe, hardware) / (6 * parameters)
-        return affordable < TOKENS_PER_PARAMETER * parameters or most_text < LEAST_TOKENS_PER_PARAMETER * parameters
+        needed = TOKENS_PER_PARAMETER * parameters * min(parameters / SMALL_PARAMETERS, 1) ** 1.5
+        return affordable < needed or most_text < LEAST_TOKENS_PER_PARAMETER * parameters
 
     if recipe.model.width:
         rung = min(range(len(LADDER)), key=lambda rung: abs(LADDER[rung][1] - recipe.model.width))
@@ -136,7 +142,7 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
         train.fill(batch_tokens=int(tokens) // train.steps)
     else:
         # A GPU does a small batch no faster than a middling one.
-        least = min(train.ranks * 8192 if hardware.gpus else 1024, int(tokens) // LEAST_STEPS)
+        least = min(train.ranks * 8192 if hardware.gpus else 2048, int(tokens) // LEAST_STEPS)
         train.fill(batch_tokens=batch_tokens_for(tokens, context, least))
     steps = math.ceil(tokens / train.batch_tokens)
     if not train.minutes:

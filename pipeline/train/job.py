@@ -9,18 +9,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from models.layers.initial import draw
 from pipeline import hardware
 from pipeline.console import progress, say
 from pipeline.data.shards import Shards
 from pipeline.errors import UserError
 from pipeline.files import claim
 from pipeline.prepare import Plan, announce, plan_run
-from pipeline.recipe.base_model import open_base
 from pipeline.recipe.schema import Recipe
 from pipeline.train.batches import NextTokenBatches
 from pipeline.train.checkpoint import Checkpoint
 from pipeline.train.engine import DTYPES, Engine
+from pipeline.train.initial import initial_weights
 from pipeline.train.loop import stopwatch, train_steps
 from pipeline.train.memory import explaining_memory
 from pipeline.train.metrics import Metrics
@@ -107,16 +106,14 @@ def start_engine(plan: Plan, shards: Shards, world: World) -> Engine:
     saved = Checkpoint(plan.checkpoint) if plan.checkpoint else None
     if saved:
         saved.verified.update(saved.files)  # by all of the ranks together
-    base = open_base(recipe) if recipe.model.init_from and not saved else None
+    initial = None if saved else initial_weights(recipe, shards)
 
     def fill(kind: str, part: Part, values: Tensor) -> None:
         beat()
         if saved:
             saved.read_into(values, kind, part.name, part.start)
-        elif base and kind == "weights":
-            values.copy_(base.weight(part.name).flatten()[part.start : part.stop])
-        elif kind == "weights":
-            values.copy_(draw(engine.model.initial(part.name), recipe.seed, part.name, part.start, part.stop))
+        elif initial and kind == "weights":
+            values.copy_(initial(part.name, part.start, part.stop))
 
     engine.set_state(fill, saved.state.counters if saved else {})
     return engine

@@ -10,8 +10,16 @@ from torch import Tensor
 from pipeline.train.partition import Part, Shapes
 from pipeline.train.world import World
 
-# The quintic of Jordan et al. (2024), which drives singular values to about 1 in five rounds.
-NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)] * 5
+# The quintics of Polar Express (Amsel et al., 2025), each of which draws singular values nearer to 1.
+QUINTICS = [
+    (8.1566, -22.4833, 15.8788),
+    (4.0429, -2.8089, 0.5000),
+    (3.8917, -2.7725, 0.5061),
+    (3.2858, -2.3681, 0.4645),
+    (2.3465, -1.7098, 0.4232),
+]
+# Up to this width a model learns as much from the first three, and they are a large share of its step.
+NARROW, NARROW_ROUNDS = 128, 3
 MOST_BATCHED_ELEMENTS = 1 << 26
 
 
@@ -19,11 +27,13 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """(N, rows, columns) to the same with singular values near 1, or larger for a layer that widens its input."""
     rows, columns = matrices.shape[1:]
     x = matrices.mT if rows > columns else matrices
-    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
-    for a, b, c in NEWTON_SCHULZ:
+    # The margin keeps rounding from lifting a value above 1, from where the quintics would diverge.
+    x = x / (1.01 * torch.linalg.matrix_norm(x, keepdim=True) + 1e-7)
+    for a, b, c in QUINTICS[: NARROW_ROUNDS if min(rows, columns) <= NARROW else None]:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT * math.sqrt(rows / columns) if rows > columns else x
+    x = x * (math.sqrt(rows) / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-7))
+    return x.mT if rows > columns else x
 
 
 def assign_owners(shapes: Shapes, parts: dict[str, list[Part]], ranks: int) -> dict[str, int]:

@@ -1,0 +1,47 @@
+"""The weights that a new run starts from: another model's, or drawn at random and perhaps primed from the text."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import models
+from models.layers.initial import draw
+from models.layers.priming import primed_weights
+from pipeline.data.shards import Shards
+from pipeline.recipe.base_model import open_base
+from pipeline.recipe.schema import Recipe
+from pipeline.train.order import window_starts
+
+PRIMING_TOKENS = 8_000_000
+
+
+def initial_weights(recipe: Recipe, shards: Shards) -> Callable[[str, int, int], Tensor]:
+    """From a parameter's name, a start and a stop, to those elements of the flattened parameter."""
+    if recipe.model.init_from:
+        base = open_base(recipe)
+        return lambda name, start, stop: base.weight(name).flatten()[start:stop]
+    outline = models.outline(recipe.model.config(shards.manifest.vocab_size))
+
+    def drawn(name: str, start: int, stop: int) -> Tensor:
+        return draw(outline.initial(name), recipe.seed, name, start, stop)
+
+    def whole(name: str) -> Tensor:
+        shape = outline.get_parameter(name).shape
+        return drawn(name, 0, shape.numel()).view(shape)
+
+    primed = primed_weights(outline.config, priming_windows(recipe, shards), whole) if recipe.train.prime else {}
+    return lambda name, start, stop: primed[name].flatten()[start:stop] if name in primed else drawn(name, start, stop)
+
+
+def priming_windows(recipe: Recipe, shards: Shards) -> Tensor:
+    """Those that each source's first epoch reads last, so that a shorter run meets none of them again."""
+    context, rows = recipe.model.context, []
+    for text, share in zip(shards.training, recipe.data.shares(), strict=True):
+        end = text.tokens // context
+        samples = np.arange(max(end - math.ceil(share * PRIMING_TOKENS / context), 0), end)
+        starts = np.sort(window_starts(samples, text.tokens, context, recipe.seed))
+        rows += [text.read(start, context + 1) for start in starts.tolist()]
+    return torch.from_numpy(np.stack(rows).astype(np.int64))
