@@ -9,6 +9,7 @@ from models.config import ModelConfig
 from models.layers.attention import Attention, Rotary, rotary_tables
 from models.layers.decoder import Block, Decoder
 from models.layers.linear import Linear
+from models.layers.norm import RMSNorm
 
 
 class GatedFeedForward(nn.Module):
@@ -26,7 +27,7 @@ class Model(Decoder):
     attention_type: type[Attention] = Attention
 
     def __init__(self, config: ModelConfig) -> None:
-        norm = partial(nn.RMSNorm, config.width, eps=config.norm_eps)
+        norm = partial(RMSNorm, config.width, eps=config.norm_eps)
 
         def block() -> Block:
             return Block(norm, self.attention_type(config), GatedFeedForward(config), config.dropout)

@@ -11,6 +11,7 @@ from models.config import ModelConfig
 from models.layers import head
 from models.layers.attention import attend, rotary_tables
 from models.layers.initial import STRETCH, Normal, draw
+from models.layers.norm import RMSNorm
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.evaluate.generate import Sampling, next_ids
 
@@ -93,6 +94,15 @@ def test_the_loss_never_holds_a_whole_batchs_logits():
         layer(hidden, torch.randint(8192, (4096,))).backward()
     largest = max(event.self_cpu_memory_usage for event in profile.events())
     assert 0 < largest <= 4096 * 8192 * 4 / 8
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 16), (2, 5, 3, 16)])
+def test_the_norm_and_its_gradients_are_pytorchs(shape):
+    torch.manual_seed(0)
+    norm, x, upstream = RMSNorm(16, eps=0.01), (torch.randn(shape) + 1).requires_grad_(), torch.randn(shape) + 1
+    torch.nn.init.normal_(norm.weight, mean=1)
+    results = norm(x), F.rms_norm(x, [16], norm.weight, 0.01)
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, [x, norm.weight], upstream)) for y in results))
 
 
 def test_rotary_angles_are_fp32_in_a_bf16_model():
