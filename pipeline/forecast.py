@@ -26,7 +26,7 @@ def forecast(given: Recipe, gpus: int | None, gpu: str | None, gpu_gib: float | 
     machine = replace(machine, mfu=mfu, gpu_memory=int(gpu_gib * GIB) if gpu_gib else machine.gpu_memory)
     recipe, config, supply = estimate(given, machine)
     train, model = recipe.train, models.outline(config)
-    tokens_per_hour = 3600 * machine.training_flops(train.ranks) / model.flops_per_token()
+    tokens_per_hour = 3600 * machine.training_flops(train.ranks) / model.flops_per_token(train.shortlist)
     in_time = min(tokens_per_hour * (train.minutes or 0) / 60, supply.repeating(train.max_epochs))
     steps = train.steps or math.ceil(in_time / train.batch_tokens)
     tokens = steps * train.batch_tokens
@@ -57,7 +57,7 @@ def forecast(given: Recipe, gpus: int | None, gpu: str | None, gpu_gib: float | 
         "tokens": tokens,
         "epochs": tokens / sum(supply.sources) if recipe.data.train else None,
         "steps": steps,
-        "flops": float(tokens * model.flops_per_token()),
+        "flops": float(tokens * model.flops_per_token(train.shortlist)),
         "disk_gib": {name: size / GIB for name, size in disk.items()},
         "hardware": f"{train.ranks} x {machine.name}" + (f", {machine.gpu_memory / GIB:.0f} GiB" * bool(machine.gpus)),
         "mfu": mfu if machine.gpus else None,

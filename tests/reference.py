@@ -9,6 +9,7 @@ from models.layers.initial import draw
 from pipeline.train.initial import initial_weights
 from pipeline.train.muon import QUINTICS
 from pipeline.train.order import window_starts
+from pipeline.train.shortlist import shortlist
 
 
 def initial_model(config, seed):
@@ -22,15 +23,17 @@ class Muon(torch.optim.Optimizer):
     """Each matrix by its singular values, with no batching and none of the product's matrix polynomials."""
 
     def __init__(self, parameters, lr, weight_decay):
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "updates": 0})
 
     @torch.no_grad()
     def step(self):
         (group,) = self.param_groups
+        kept = np.interp(group["updates"], [0, 4000], [0.88, 0.95])
+        group["updates"] += 1
         for matrix in group["params"]:
-            momentum = 0.95 * self.state[matrix].get("momentum", 0) + 0.05 * matrix.grad
+            momentum = kept * self.state[matrix].get("momentum", 0) + (1 - kept) * matrix.grad
             self.state[matrix]["momentum"] = momentum
-            x = 0.95 * momentum + 0.05 * matrix.grad
+            x = kept * momentum + (1 - kept) * matrix.grad
             left, values, right = torch.linalg.svd(x.double(), full_matrices=False)
             values = values / (1.01 * values.norm() + 1e-7)
             for a, b, c in QUINTICS[: 3 if len(values) <= 128 else 5]:
@@ -75,7 +78,10 @@ def train_plainly(recipe, shards):
     for samples in np.arange(train.steps * train.batch_tokens // context).reshape(train.steps, -1):
         starts = window_starts(samples, shards.train_tokens, context, recipe.seed)
         batch = torch.from_numpy(text[starts[:, None] + np.arange(context + 1)])
-        loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+        logits = model(batch[:, :-1]).flatten(0, 1)
+        if listed := shortlist(batch[:, 1:].numpy(), logits.shape[1], train.shortlist, [recipe.seed, len(log) + 1]):
+            logits = logits + torch.from_numpy(np.bincount(listed.ids, listed.counts, logits.shape[1])).float().log()
+        loss = F.cross_entropy(logits, batch[:, 1:].flatten())
         model.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), train.clip or torch.inf)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.xdist_group("parity")
 BASE = TINY | {"train.clip": 0.3, "train.warmup": 4, "train.weight_decay": 0.1}
 GROUPED = {"model.kv_heads": 2}
 TIED_GPT = {"model.family": "gpt", "model.tie_embeddings": "true"}
-PRIMED = GROUPED | {"model.width": 128, "train.prime": "true", "train.steps": 8}
+PRIMED = GROUPED | {"model.width": 128, "train.prime": "true", "train.shortlist": 100, "train.steps": 8}
 STAGES = (1, 2, 3)
 
 EXACT = {

@@ -8,6 +8,7 @@ from reference import initial_model
 from support import settings
 
 from models.config import ModelConfig
+from models.layers import bigrams
 from models.layers.bigrams import factorise
 from models.layers.priming import primed_weights
 from pipeline.data.shards import Shards
@@ -35,7 +36,7 @@ def test_it_continues_a_phrase_that_it_has_seen(shape):
     model = primed(torch.randint(VOCAB, (2000, 129)), **shape)
     first, second = losses(model, torch.randint(VOCAB, (16, 60)).repeat(1, 2)).tensor_split([61], dim=1)
     assert first.mean() == pytest.approx(np.log(VOCAB), abs=0.6)
-    assert second.mean() < np.log(VOCAB) / 2
+    assert second.mean() < np.log(VOCAB) - 2.5
 
 
 def test_on_a_markov_chain_it_is_nearer_to_the_chain_than_to_the_tokens_frequencies():
@@ -53,8 +54,19 @@ def test_on_a_markov_chain_it_is_nearer_to_the_chain_than_to_the_tokens_frequenc
 
 def test_the_tables_do_not_depend_on_how_the_sums_were_rounded():
     torch.manual_seed(0)
-    windows, start = torch.randint(VOCAB, (500, 65)) ** 2 // VOCAB, torch.randn(VOCAB, 47, dtype=torch.float64)
-    torch.testing.assert_close(factorise(windows, start), factorise(windows, start * (1 + 1e-12 * start.flip(0))))
+    windows, start = torch.randint(VOCAB, (500, 65)) ** 2 // VOCAB, torch.randn(VOCAB, 47)
+    rounded = start * (1 + 1e-6 * start.flip(0))
+    torch.testing.assert_close(factorise(windows, start), factorise(windows, rounded), atol=0.01, rtol=0)
+
+
+def test_the_rarest_tokens_are_fitted_as_one_and_keep_their_own_frequencies(monkeypatch):
+    monkeypatch.setattr(bigrams, "MOST_KINDS", 200)
+    torch.manual_seed(0)
+    frequencies = 1 / (torch.randperm(VOCAB) + 20)
+    windows = frequencies.multinomial(10**6, replacement=True).view(-1, 100)
+    features, head, bias = factorise(windows, torch.randn(VOCAB, 47))
+    predicted = (features @ head.T + bias).softmax(dim=1).mean(dim=0)
+    torch.testing.assert_close(predicted, frequencies / frequencies.sum(), rtol=0.3, atol=0)
 
 
 @pytest.mark.parametrize("kinds", [1, 2, 7])

@@ -182,6 +182,16 @@ def test_a_small_new_qwen3_is_primed_and_no_other_model():
             derived(10**8, LAPTOP, "train.minutes=2", setting, "train.prime=true")
 
 
+def test_the_loss_has_a_shortlist_only_where_time_is_the_limit_and_the_step_is_small():
+    def size(tokens, machine, *more):
+        return derived(tokens, machine, "tokenizer.vocab_size=4096", *more)[0].train.shortlist
+
+    assert 1024 < size(10**8, LAPTOP, "train.minutes=2") < 2048
+    assert size(300_000, LAPTOP) == size(10**11, H100) == size(10**8, LAPTOP, "train.batch_tokens=16384") == 0
+    with pytest.raises(UserError, match="less than the vocabulary"):
+        size(10**8, LAPTOP, "train.shortlist=4096")
+
+
 def test_precision_compiling_and_layout_suit_the_machine():
     assert [derived(10**10, machine)[0].train.precision for machine in (LAPTOP, H100, T4)] == ["fp32", "bf16", "fp16"]
     assert derived(10**10, LAPTOP)[0].train.compile

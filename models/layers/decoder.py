@@ -58,9 +58,9 @@ class Decoder(nn.Module):
             x = block(x, rotary, cache.layers[index] if cache else None)
         return self.final_norm(x)
 
-    def forward(self, tokens: Tensor, targets: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, targets: Tensor | None = None, *shortlist: Tensor) -> Tensor:
         """(B, T, vocabulary) logits or, given (B, T) targets, their summed loss."""
-        return self.head(self.hidden(tokens), targets)
+        return self.head(self.hidden(tokens), targets, *shortlist)
 
     def role(self, name: str) -> str:
         """How a parameter is initialised and trained: as a matrix, an embedding, the head or a vector."""
@@ -87,8 +87,8 @@ class Decoder(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def flops_per_token(self) -> int:
+    def flops_per_token(self, shortlist: int = 0) -> int:
         """Forward and backward, counted as in the PaLM paper, which is how MFU is usually stated."""
         config = self.config
-        multiplied = sum(p.numel() for p in self.blocks.parameters()) + config.vocab_size * config.width
+        multiplied = sum(p.numel() for p in self.blocks.parameters()) + (shortlist or config.vocab_size) * config.width
         return 6 * multiplied + 12 * config.layers * config.heads * config.head_width * config.context

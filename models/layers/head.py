@@ -49,15 +49,18 @@ class SlicedLoss(torch.autograd.Function):
     """Takes both gradients during the forward pass, so that no logits are kept or computed twice."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, scorer: Scorer) -> Tensor:
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None, scorer: Scorer
+    ) -> Tensor:
         vocab_size = len(weight)
         if padding := -vocab_size % VOCAB_ALIGNMENT:
             weight = F.pad(weight, (0, 0, 0, padding))
+            bias = bias if bias is None else F.pad(bias, (0, padding))
         total = hidden.new_zeros((), dtype=torch.float32)
         weight_gradient = torch.zeros_like(weight, dtype=torch.float32)
         hidden_gradients = []
         for rows, row_targets in slices(hidden.detach(), targets, vocab_size):
-            loss, gradient = scorer(rows @ weight.T, row_targets, vocab_size)
+            loss, gradient = scorer(F.linear(rows, weight, bias), row_targets, vocab_size)
             total += loss
             hidden_gradients.append(gradient @ weight)
             weight_gradient += gradient.T @ rows
@@ -65,12 +68,13 @@ class SlicedLoss(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx: Any, *scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, *scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         hidden_gradient, weight_gradient = ctx.saved_tensors
         dtype = hidden_gradient.dtype
         return (
             (hidden_gradient.float() * scale[0]).to(dtype),
             (weight_gradient * scale[0]).to(dtype),
+            None,
             None,
             None,
         )
@@ -81,13 +85,20 @@ class Head(Linear):
         super().__init__(width, vocab_size, bias=False)
         self.scorer: Scorer = loss_and_gradient
 
-    def forward(self, hidden: Tensor, targets: Tensor | None = None) -> Tensor:
-        """Logits or, given targets, the loss in nats summed over the scored positions."""
+    def forward(self, hidden: Tensor, targets: Tensor | None = None, *shortlist: Tensor) -> Tensor:
+        """Logits or, given targets, the loss in nats summed over the scored positions.
+
+        A shortlist is some ids, and how many of the vocabulary each stands for. The targets are then places in it.
+        """
         if targets is None:
             return super().forward(hidden)
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
+        if shortlist:
+            ids, counts = shortlist
+            rows, bias = self.weight.index_select(0, ids), counts.log().to(hidden.dtype)
+            return SlicedLoss.apply(hidden, rows, targets, bias, self.scorer)
         if torch.is_grad_enabled():
-            return SlicedLoss.apply(hidden, self.weight, targets, self.scorer)
+            return SlicedLoss.apply(hidden, self.weight, targets, None, self.scorer)
         scored = targets != UNSCORED
         return self.judge(hidden[scored], targets[scored])[0].sum()
 

@@ -1,7 +1,7 @@
 """Initial weights for Qwen3 that already do what a short run would spend most of its time on learning.
 
 The tables predict each token from the last, and three heads continue a phrase that the context already holds. For
-that each token has a random code, and the residual stream is shared out:
+that each token has a short code, and the residual stream is shared out:
 
     bigram features | a constant | codes: of this token | of the last | of the one to copy | of the last but one
 """
@@ -15,11 +15,12 @@ from torch import Tensor
 
 from models.config import ModelConfig
 from models.layers.attention import rotary_frequencies
-from models.layers.bigrams import factorise
+from models.layers.bigrams import factorise, gram_power
 
 LEAST_WIDTH = 128
 LEAST_HEAD_WIDTH = 32
 CODE_WIDTH = 24
+CODE_NOISE = 0.33
 # Two places match by this much of the codes of their last token, and of the one before it.
 MATCHED = (12, 8)
 # Shares of a token's squared length.
@@ -29,7 +30,7 @@ CONSTANT_SHARE = 0.1
 POSITION_SCORE = 32.0
 MATCH_SCORE = 12.0
 # What the head adds to the logit of a token that is copied.
-COPY_NATS = 6.0
+COPY_NATS = 4.5
 # The other branches start this much nearer to nothing, so as not to drown the codes.
 QUIET = 0.1
 
@@ -41,12 +42,19 @@ def lacking(config: ModelConfig) -> str | None:
     needs = {
         "model.family=qwen3": config.family == "qwen3",
         "model.tie_embeddings=false": not config.tie_embeddings,
+        "a vocabulary no smaller than its width": config.vocab_size >= config.width,
         "at least two layers": config.layers >= 2,
         "at least two key and value heads": config.kv_heads >= 2,
         f"a width of at least {LEAST_WIDTH}": config.width >= LEAST_WIDTH,
         f"heads at least {LEAST_HEAD_WIDTH} wide": config.head_width >= LEAST_HEAD_WIDTH,
     }
     return next((need for need, is_met in needs.items() if not is_met), None)
+
+
+def codes_of(features: Tensor, noise: Tensor) -> Tensor:
+    """Tokens that are used alike get like codes, so a copied code also tells the other layers something."""
+    projected = (features - features.mean(dim=0)) @ noise[: features.shape[1]]
+    return F.normalize(F.normalize(projected @ gram_power(projected, -0.5)) + CODE_NOISE * F.normalize(noise))
 
 
 def primed_weights(config: ModelConfig, windows: Tensor, drawn: Callable[[str], Tensor]) -> Weights:
@@ -59,7 +67,8 @@ def primed_weights(config: ModelConfig, windows: Tensor, drawn: Callable[[str], 
     feature_length, constant_length, code_length = (math.sqrt(share * config.width) for share in shares)
 
     noise = drawn("embedding.weight")
-    factors, codes = factorise(windows, noise[:, features]), F.normalize(noise[:, own])
+    factors = factorise(windows, noise[:, features])
+    codes = codes_of(factors.features, noise[:, own])
     table, head = torch.zeros_like(noise), torch.zeros_like(noise)
     table[:, features], head[:, features] = factors.features * feature_length, factors.head / feature_length
     table[:, constant], head[:, constant] = constant_length, factors.bias[:, None] / constant_length

@@ -14,9 +14,10 @@ LEAST_TRAINING_TOKENS = 256
 # Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.
 MUON_RATES = (0.03, 0.2, 0.012, 0.008)
 # Primed weights hold something that high rates would wash out.
-PRIMED_MUON_RATES = (0.017, 0.05, 0.006, 0.008)
+PRIMED_MUON_RATES = (0.018, 0.05, 0.006, 0.009)
 # Priming saves a fixed amount of learning, which is too little to matter to a wider model.
 MOST_PRIMED_WIDTH = 256
+LEAST_SHORTLIST = 768
 ADAMW_RATE = 0.004
 PRETRAINED_SHARE = 0.25
 RATES_WIDTH = 128
@@ -45,11 +46,13 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     steps = choose_size(recipe, supply, vocab_size, hardware)
     if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe.flat())]:
         raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
+    epochs = steps * train.batch_tokens / sum(supply.sources)
     choose_priming(recipe, vocab_size)
-    choose_rates(recipe, steps, epochs=steps * train.batch_tokens / sum(supply.sources))
+    choose_shortlist(recipe, vocab_size, epochs)
+    choose_rates(recipe, steps, epochs)
 
     model = models.outline(recipe.model.config(vocab_size))
-    seconds = steps * train.batch_tokens * model.flops_per_token() / hardware.training_flops(train.ranks)
+    seconds = steps * train.batch_tokens * model.flops_per_token(train.shortlist) / hardware.training_flops(train.ranks)
     if hardware.gpus:
         train.fill(precision="bf16" if hardware.has_bf16 else "fp16")
     train.fill(precision="bf16" if hardware.has_bf16 and seconds > CPU_BF16_PAYS_SECONDS else "fp32")
@@ -73,6 +76,16 @@ def choose_priming(recipe: Recipe, vocab_size: int) -> None:
     recipe.train.fill(
         prime=not lacking and recipe.model.width <= MOST_PRIMED_WIDTH and recipe.train.optimizer != "adamw"
     )
+
+
+def choose_shortlist(recipe: Recipe, vocab_size: int, epochs: float) -> None:
+    """It trades a little of what a token teaches for time, so it is no use once the text is the limit."""
+    train = recipe.train
+    if (train.shortlist or 0) >= vocab_size:
+        raise UserError(f"train.shortlist must be less than the vocabulary's {vocab_size:,} tokens. Use 0 for all.")
+    # Half as many again as the kinds of token that a step of real text holds.
+    size = 64 * math.ceil(max(4.5 * train.batch_tokens**0.74, vocab_size / 5, LEAST_SHORTLIST) / 64)
+    train.fill(shortlist=size if train.prime and epochs < 2 and size < 0.55 * vocab_size else 0)
 
 
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:

@@ -177,6 +177,7 @@ class Train(Section):
     batch_tokens: Count = key("Tokens per step over all ranks: a multiple of the context.")
     micro_batch: Count = key("Most sequences in one forward pass. Left out: as many as fit.")
     prime: bool = key("Start a new qwen3 able to predict bigrams and to copy. Left out: if it is small.")
+    shortlist: int = key("Tokens that a step's loss compares: its own, and a sample of the rest. 0: all.", ge=0)
     optimizer: Literal["muon", "adamw"] = key("muon trains the matrices with Muon and the rest with AdamW.")
     lr: Positive = key("Peak rate of the matrices. The other rates follow it unless given.")
     embedding_lr: Positive = key("Peak rate of the token and position tables.")

@@ -11,10 +11,12 @@ from pipeline.recipe.schema import Model, Recipe
 
 # Layers and width, in order of size.
 LADDER = [
-    (2, 64), (2, 128), (3, 128), (4, 128), (4, 192), (4, 256), (6, 256), (6, 384), (8, 512), (10, 640),
-    (12, 768), (16, 1024), (20, 1280), (24, 1536), (24, 2048), (32, 2560), (32, 3072), (36, 4096),
-    (48, 5120), (64, 6144),
+    (2, 64), (2, 128), (3, 160), (4, 192), (4, 256), (6, 256), (6, 384), (8, 512), (10, 640), (12, 768),
+    (16, 1024), (20, 1280), (24, 1536), (24, 2048), (32, 2560), (32, 3072), (36, 4096), (48, 5120), (64, 6144),
 ]  # fmt: skip
+# Heads and feed-forward width. A primed model this small does best with wide tables, and little work between them.
+SLIM = {(2, 128): (2, 128), (3, 160): (2, 128), (4, 192): (2, 128), (4, 256): (3, 256)}
+SLIM_HEAD_WIDTH = 32
 # A budget goes furthest in the largest model that still sees this many tokens for each of its parameters.
 TOKENS_PER_PARAMETER = 8
 # A smaller model than this needs ever fewer, since so much of it is its head.
@@ -73,6 +75,10 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
     model = given.model_copy()
     step = 2 * (given.heads or given.kv_heads or 1)
     model.fill(family="qwen3", layers=layers, width=-(-width // step) * step, tie_embeddings=False, norm_eps=1e-5)
+    is_free = not (given.width or given.heads or given.kv_heads or given.head_width)
+    if is_free and model.family == "qwen3" and (layers, width) in SLIM:
+        heads, ffn_width = SLIM[layers, width]
+        model.fill(heads=heads, head_width=SLIM_HEAD_WIDTH, ffn_width=ffn_width)
     is_gpt = model.family == "gpt"
     head_width = 32 if model.width < 256 else 64 if model.width < 1024 else 128
     fitting = [

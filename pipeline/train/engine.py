@@ -94,7 +94,7 @@ class Engine:
         beat()
         self.world, self.stage, self.spike_factor = world, train.zero, train.spike_factor
         outline = models.outline(config)
-        self.flops_per_token = outline.flops_per_token()
+        self.flops_per_token = outline.flops_per_token(train.shortlist)
         self.shapes = {name: tuple(parameter.shape) for name, parameter in outline.named_parameters()}
         settings = deepspeed_config(train, outline.parameter_count(), world)
         dtype = DTYPES[train.precision]

@@ -15,7 +15,8 @@ from pipeline.train.world import World
 
 ADAM_BETAS = (0.8, 0.95)
 ADAM_EPSILON = 1e-8
-MUON_MOMENTUM = 0.95
+# It rises over this many updates: early on, gradients go stale quickly.
+MUON_MOMENTUM, MOMENTUM_UPDATES = (0.88, 0.95), 4000
 
 
 class Rule:
@@ -64,9 +65,11 @@ class Muon(Rule):
         self.dtype = torch.bfloat16 if train.precision == "bf16" else torch.float32
 
     def update(self, gradient: Tensor, lr: float, weight_decay: float, updates_done: int) -> None:
-        momentum = self.tensors["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
+        first, last = MUON_MOMENTUM
+        kept = first + (last - first) * min(updates_done / MOMENTUM_UPDATES, 1)
+        momentum = self.tensors["momentum"].lerp_(gradient, 1 - kept)
         # Nesterov's look-ahead. Offloaded shards are on the host, and the products belong on the device.
-        update = gradient.lerp_(momentum, MUON_MOMENTUM).to(self.device, self.dtype)
+        update = gradient.lerp_(momentum, kept).to(self.device, self.dtype)
         self.orthogonalise(update)
         self.weights.mul_(1 - lr * weight_decay).sub_(update.to(self.weights.device), alpha=lr)
 
