@@ -43,7 +43,10 @@ def install():
 
     def faulty_accumulate(engine, batch, recipe, step):
         path = Path(f"{recipe.out}.faults.json")
-        faults = json.loads(path.read_text()) if path.exists() else []
+        try:
+            faults = json.loads(path.read_text())
+        except FileNotFoundError:  # Another rank may delete it at any moment.
+            faults = []
         due.clear()
         due.update(kind for kind, rank, steps in faults if rank == engine.world.rank and step in steps)
         for kind in due & ACTIONS.keys():

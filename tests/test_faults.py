@@ -95,7 +95,7 @@ def test_a_failing_rank_ends_the_job_and_is_named(recipe, tmp_path, kind, rank, 
     with ranks_of(2, *FORKED, "train", *recipe, "train.hang_minutes=0.25") as ranks:
         other = ranks[1 - rank]
         other.reach(lambda: steps_logged(tmp_path / "run") >= 3)
-        assert other.finish(seconds=15 + 15) == exit_code
+        assert other.finish(seconds=15 + 15) == exit_code, other.printed
         assert re.search(message, other.printed.splitlines()[-1]), other.printed
 
 
