@@ -12,7 +12,7 @@ PEERS := .peers/.installed
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-wheels
+.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-race gpu-ready gpu-wheels race
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -55,8 +55,12 @@ bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.data_speed
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.engine_cost
 	$(BIN)/python -m benchmarks.checkpoint_speed
 	$(BIN)/python -m benchmarks.inference_speed
+
+race: $(DEV)
+	$(BIN)/python -m benchmarks.race $(ARGS)
 
 $(RUNTIME): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one: make PYTHON=python3.12")'
@@ -85,14 +89,19 @@ runtimes: .runtimes/llama.cpp .runtimes/ollama
 .runtimes/%:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge '$*=$(VERSION)=cpu*'
 
-# gpu-check installs nothing from a network. It uses the tests' environment if there is one, and
+# The GPU targets install nothing from a network. They use the tests' environment if there is one, and
 # otherwise the interpreter at hand, with whatever `make gpu-wheels` left in .wheels.
 GPU_PYTHON := $(if $(wildcard $(DEV)),$(BIN)/python,$(PYTHON))
 GPU_PATH := $(CURDIR)$(if $(wildcard $(DEV)),,:$(CURDIR)/.wheels/site)
 GPU_PYTHON_VERSION ?= 3.12
 
-gpu-check: $(if $(wildcard $(DEV)),,$(if $(wildcard .wheels/*.whl),.wheels/site))
+gpu-ready: $(if $(wildcard $(DEV)),,$(if $(wildcard .wheels/*.whl),.wheels/site))
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "This Python sees no GPU.")'
+
+gpu-race: gpu-ready
+	PYTHONPATH="$(GPU_PATH)" $(GPU_PYTHON) -m benchmarks.race $(ARGS)
+
+gpu-check: gpu-ready
 	export PYTHONPATH="$(GPU_PATH)"; $(GPU_PYTHON) -m pytest -m gpu tests/test_gpu.py; tests=$$?; \
 	$(GPU_PYTHON) -m benchmarks.gpu_speed && exit $$tests
 

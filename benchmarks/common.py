@@ -77,12 +77,14 @@ def steady_rate(step_ends: list[float], batch_tokens: int) -> float:
     return batch_tokens * (len(steady) - 1) / (steady[-1] - steady[0])
 
 
-def train(out: Path, *arguments: str) -> tuple[float, list[dict]]:
+def train(out: Path, *arguments: str, ranks: int = 1) -> tuple[float, list[dict]]:
     """Our steady rate, and the run's metrics. Nothing is evaluated or saved before the last step."""
     timed(
         *FROMZERO,
-        "train",
+        "run",
+        "--until=train",
         *arguments,
+        f"train.ranks={ranks}",
         f"out={out}",
         "train.decay=0",
         "train.eval_every=1000000",
