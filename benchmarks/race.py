@@ -20,7 +20,7 @@ from pipeline import hardware
 # By device: the vocabulary, the context, and more bytes of text than a side reads in a minute.
 COURSES = {"cpu": (4096, 256, 8 << 20), "gpu": (8192, 512, 200 << 20)}
 PEER = {
-    "cpu": {"layers": 2, "width": 128, "head_width": 32, "batch_tokens": 1024, "lr": 0.003, "compile": False},
+    "cpu": {"layers": 2, "width": 96, "head_width": 32, "batch_tokens": 1024, "lr": 0.0025, "compile": False},
     "gpu": {"layers": 8, "width": 512, "head_width": 64, "batch_tokens": 32_768, "lr": 0.002, "compile": True},
 }
 # `train.minutes` leaves out the imports, and the race does not.

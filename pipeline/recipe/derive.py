@@ -15,7 +15,7 @@ LEAST_TRAINING_TOKENS = 256
 MUON_RATES = (0.03, 0.2, 0.012, 0.008)
 # Primed weights hold something that high rates would wash out.
 PRIMED_MUON_RATES = (0.018, 0.05, 0.006, 0.009)
-# Priming saves a fixed amount of learning, which is too little to matter to a wider model.
+# Priming saves a fixed amount of learning, which counts for less the larger a run is.
 MOST_PRIMED_WIDTH = 256
 LEAST_SHORTLIST = 768
 ADAMW_RATE = 0.004
