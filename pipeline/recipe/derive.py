@@ -83,8 +83,8 @@ def choose_shortlist(recipe: Recipe, vocab_size: int, epochs: float) -> None:
     train = recipe.train
     if (train.shortlist or 0) >= vocab_size:
         raise UserError(f"train.shortlist must be less than the vocabulary's {vocab_size:,} tokens. Use 0 for all.")
-    # Half as many again as the kinds of token that a step of real text holds.
-    size = 64 * math.ceil(max(4.5 * train.batch_tokens**0.74, vocab_size / 5, LEAST_SHORTLIST) / 64)
+    # Somewhat more than the kinds of token that a step of real text holds.
+    size = 64 * math.ceil(max(13 * train.batch_tokens**0.6, vocab_size / 5, LEAST_SHORTLIST) / 64)
     train.fill(shortlist=size if train.prime and epochs < 2 and size < 0.55 * vocab_size else 0)
 
 

@@ -104,7 +104,7 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
 
 def batch_tokens_for(tokens: float, context: int, least: int) -> int:
     """The batch past which a run of this length learns less from each token."""
-    return context * power_of_two(max(tokens ** (2 / 3) / 8, least) / context)
+    return context * power_of_two(max(tokens ** (2 / 3) / 7, least) / context)
 
 
 def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> int:
