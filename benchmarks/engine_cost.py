@@ -8,7 +8,6 @@ import os
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -23,12 +22,12 @@ SHAPE = {"family": "llama", "layers": 8, "width": 1024, "heads": 8, "kv_heads": 
 VOCAB_SIZE = 4096
 BATCH_TOKENS = 4096
 MICRO_BATCH = 4
-STEPS = 3
+STEPS = 4
 
 
 def step_seconds(ends: list[float]) -> float:
-    """The first step holds the start-up."""
-    return median(np.diff(ends))
+    """The quickest after the first, which holds the start-up. Other users of the machine only ever add time."""
+    return min(np.diff(ends))
 
 
 def bare_loop(run: Path) -> list[float]:
