@@ -11,7 +11,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from timeit import timeit
 
-from benchmarks.common import FROMZERO, timed
+from benchmarks.common import FROMZERO, make_shards, timed
 from pipeline.data.columns import Column, chunk_path
 from pipeline.data.encoding import MOST_SHARD_TOKENS
 from pipeline.data.shards import MANIFEST, Shards
@@ -106,9 +106,8 @@ def time_first_batch(shards: Path, folder: Path) -> None:
 
 def main() -> None:
     with TemporaryDirectory() as scratch:
-        folder, shards = Path(scratch), Path(scratch, "shards")
-        timed(*FROMZERO, "tokenizer", "python:stdlib", "--out", folder / "tokenizer", "--vocab-size", 2048)
-        timed(*FROMZERO, "shard", "python:stdlib", "--tokenizer", folder / "tokenizer", "--out", shards)
+        folder = Path(scratch)
+        shards = make_shards(folder, 2048)
         print(timed(sys.executable, "-m", "benchmarks.checkpoint_speed", shards, folder / "large").stdout, end="")
         time_resumes(shards, folder)
         time_first_batch(shards, folder)

@@ -71,6 +71,16 @@ def write_corpus(path: Path, texts: Iterator[str], least_bytes: int) -> None:
             corpus.write(orjson.dumps({"text": next(texts)}) + b"\n")
 
 
+def make_shards(folder: Path, vocab_size: int, corpus: object = "python:stdlib") -> Path:
+    timed(*FROMZERO, "tokenizer", corpus, "--out", folder / "tokenizer", "--vocab-size", vocab_size)
+    timed(*FROMZERO, "shard", corpus, "--tokenizer", folder / "tokenizer", "--out", folder / "shards")
+    return folder / "shards"
+
+
+def metrics_of(run: Path) -> list[dict]:
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
 def steady_rate(step_ends: list[float], batch_tokens: int) -> float:
     """Tokens a second after the first quarter of the steps, which holds start-up and compiling."""
     steady = step_ends[len(step_ends) // 4 :]
@@ -90,5 +100,5 @@ def train(out: Path, *arguments: str, ranks: int = 1) -> tuple[float, list[dict]
         "train.eval_every=1000000",
         "train.eval_tokens=4096",
     )
-    log = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    log = metrics_of(out)
     return steady_rate([line["seconds"] for line in log], log[0]["tokens"]), log

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import models
-from benchmarks.common import FROMZERO, timed, train
+from benchmarks.common import make_shards, timed, train
 from pipeline import hardware
 from pipeline.train.checkpoint import result_of
 
@@ -52,9 +52,8 @@ def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        timed(*FROMZERO, "tokenizer", "python:stdlib", "--out", folder / "tokenizer", "--vocab-size", VOCAB_SIZE)
-        timed(*FROMZERO, "shard", "python:stdlib", "--tokenizer", folder / "tokenizer", "--out", folder / "shards")
-        recipe = [f"model.{name}={value}" for name, value in SHAPE.items()] + [f"data.train={folder / 'shards'}"]
+        shards = make_shards(folder, VOCAB_SIZE)
+        recipe = [f"model.{name}={value}" for name, value in SHAPE.items()] + [f"data.train={shards}"]
         recipe += [f"train.steps={STEPS}", f"train.batch_tokens={BATCH_TOKENS}", f"train.micro_batch={MICRO_BATCH}"]
         recipe += ["train.optimizer=adamw", "train.precision=fp32", "train.compile=false"]
 

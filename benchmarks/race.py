@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.common import FROMZERO, source_texts, timed, write_corpus
+from benchmarks.common import FROMZERO, make_shards, metrics_of, source_texts, timed, write_corpus
 from pipeline import hardware
 
 # By device: the vocabulary, the context, and more bytes of text than a side reads in a minute.
@@ -32,7 +32,7 @@ def ours(shards: Path, out: Path, seconds: float, context: int, seed: int) -> di
     launched = time.time()
     timed(*FROMZERO, "train", *recipe, f"seed={seed}", "train.max_epochs=1")
     start = (out / "recipe.yaml").stat().st_mtime - launched  # It is saved as the run's own clock starts.
-    log = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    log = metrics_of(out)
     curve = [(start + line["seconds"], line["loss"]) for line in log]
     return {"seconds": curve[-1][0], "tokens": log[-1]["tokens"], "curve": curve}
 
@@ -55,11 +55,10 @@ def main(minutes: float, seeds: int, corpus: str | None, peer: tuple[str], log: 
     settings = PEER[device] | {name: json.loads(value) for name, value in (each.split("=") for each in peer)}
     print(f"{machine.name}, vocabulary {vocab_size:,}, context {context}. Trainer: {settings}", flush=True)
     with TemporaryDirectory() as scratch:
-        folder, shards = Path(scratch), Path(scratch, "shards")
+        folder = Path(scratch)
         if not corpus:
             write_corpus(corpus := folder / "text.jsonl", source_texts(), int(minutes * bytes_a_minute))
-        timed(*FROMZERO, "tokenizer", corpus, "--out", folder / "tokenizer", "--vocab-size", vocab_size)
-        timed(*FROMZERO, "shard", corpus, "--tokenizer", folder / "tokenizer", "--out", shards)
+        shards = make_shards(folder, vocab_size, corpus)
         for seed in range(seeds):
             for side in ("fromzero", "Trainer"):
                 out = folder / f"{side}-{seed}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.common import FROMZERO, steady_rate, timed, train
+from benchmarks.common import make_shards, steady_rate, timed, train
 from pipeline import hardware
 
 ROUNDS = 2
@@ -24,10 +24,9 @@ def main() -> None:
     rates: dict[tuple[str, bool], list[float]] = {}
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        timed(*FROMZERO, "tokenizer", "python:stdlib", "--out", folder / "tokenizer", "--vocab-size", 8192)
-        timed(*FROMZERO, "shard", "python:stdlib", "--tokenizer", folder / "tokenizer", "--out", folder / "shards")
+        shards = make_shards(folder, 8192)
         recipe = [f"model.{name}={value}" for name, value in SHAPE.items()]
-        recipe += [f"data.train={folder / 'shards'}", f"train.steps={STEPS}", f"train.precision={precision}"]
+        recipe += [f"data.train={shards}", f"train.steps={STEPS}", f"train.precision={precision}"]
         recipe += [f"train.batch_tokens={BATCH_TOKENS}", f"train.micro_batch={MICRO_BATCH}"]
         for number in range(ROUNDS):
             for compiled in (False, True):
