@@ -36,7 +36,8 @@ def test_a_far_step_of_a_huge_corpus_needs_no_table():
 @given(ranks=st.integers(1, 9), micro_batch=st.integers(1, 8), step=st.integers(1, 1000))
 def test_ranks_share_out_a_step_in_equally_many_passes(shards_folder, ranks, micro_batch, step):
     shards = Shards(shards_folder)
-    recipe = load_recipe(settings(TINY, {"train.micro_batch": micro_batch}), complete=False)
+    shape = {"model.family": "llama", "model.kv_heads": 4, "model.ffn_width": 64}
+    recipe = load_recipe(settings(TINY, shape, {"train.micro_batch": micro_batch}), complete=False)
 
     def scored_rows(rank, size):
         batch = NextTokenBatches(shards, recipe, World(rank, size, 0, size), Origin()).at(step)

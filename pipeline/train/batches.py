@@ -36,7 +36,7 @@ class NextTokenBatches:
         self.mixed_from = origin.mixed_from
         self.taken = [origin.taken.get(source, 0) for source in shards.fingerprints]
         self.context, self.shortlist_size = recipe.model.context, recipe.train.shortlist
-        self.vocab_size = max(shards.manifest.vocab_size, recipe.model.vocab_size or 0)
+        self.vocab_size = recipe.model.config(shards.manifest.vocab_size).vocab_size
         self.sequences = recipe.train.batch_tokens // self.context
         # Every rank makes as many passes, all of one shape. Unscored rows fill the gaps.
         share = math.ceil(self.sequences / world.size)
