@@ -34,9 +34,8 @@ BASE = TINY | {
     "model.context": 64,
     "train.batch_tokens": 512,
     "train.micro_batch": 2,
+    "train.prime": "false",
 }
-# The model is primed, so its first loss is already low.
-LEAST_GAIN = 0.5
 HALF = {"train.precision": "fp16" if GPUS and torch.cuda.get_device_capability() < (8, 0) else "bf16"}
 REPEATABLE = HALF | {"train.deterministic": "true", "model.dropout": 0.1, "train.compile": "true"}
 
@@ -45,6 +44,7 @@ LEARNERS |= {f"{name}-compiled": layer | {"train.compile": "true"} for name, lay
 LEARNERS["offload"] = HALF | {"train.zero": 2, "train.offload": "true"}
 LEARNERS["frugal"] = LEARNERS["zero3-compiled"] | {"train.offload": "true", "train.activation_checkpointing": "true"}
 LEARNERS["shortlist"] = LEARNERS["zero1-compiled"] | {"train.shortlist": 280}
+PRIMED = {"primed-fp32": {"train.prime": "true"}, "primed": LEARNERS["shortlist"] | {"train.prime": "true"}}
 RESUMED = {"repeatable": REPEATABLE}
 if GPUS or torch.ops.mkldnn._is_mkldnn_fp16_supported():
     RESUMED["fp16"] = {"train.precision": "fp16", "train.deterministic": "true"}
@@ -53,7 +53,7 @@ if GPUS or torch.ops.mkldnn._is_mkldnn_fp16_supported():
 @pytest.fixture(scope="module")
 def runs(shards_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    jobs = [("fp32", {}), *LEARNERS.items()]
+    jobs = [("fp32", {}), *LEARNERS.items(), *PRIMED.items()]
     for name, layer in RESUMED.items():
         jobs += [(name, layer), (f"{name}-stopped", layer | {"train.stop_at": 7}), (f"{name}-stopped", layer)]
     data = {"data.train": shards_folder}
@@ -69,13 +69,20 @@ def test_fp32_matches_plain_pytorch_on_the_cpu(runs, shards_folder):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_16_bits_learn_as_fp32_does(runs, name):
     log = metrics(runs / name)
-    assert log[-1]["val_loss"] < log[0]["loss"] - LEAST_GAIN
+    assert log[-1]["val_loss"] < log[0]["loss"] - 1
     assert log[-1]["val_loss"] == pytest.approx(metrics(runs / "fp32")[-1]["val_loss"], abs=0.05)
+
+
+def test_16_bits_keep_the_head_start_of_primed_weights(runs):
+    log, exact = metrics(runs / "primed"), metrics(runs / "primed-fp32")
+    assert log[0]["loss"] < metrics(runs / "fp32")[0]["loss"] - 1
+    assert log[-1]["val_loss"] < log[0]["loss"] - 0.5
+    assert log[-1]["val_loss"] == pytest.approx(exact[-1]["val_loss"], abs=0.05)
 
 
 @pytest.mark.parametrize("name", RESUMED)
 def test_a_resumed_run_is_exact(runs, name):
-    assert metrics(runs / name)[-1]["val_loss"] < metrics(runs / name)[0]["loss"] - LEAST_GAIN
+    assert metrics(runs / name)[-1]["val_loss"] < metrics(runs / name)[0]["loss"] - 1
     assert_same_run(runs / name, runs / f"{name}-stopped")
 
 
