@@ -19,11 +19,37 @@ def initial_model(config, seed):
     return model
 
 
-class Muon(torch.optim.Optimizer):
-    """Each matrix by its singular values, with no batching and none of the product's matrix polynomials."""
+def muon_direction(state, gradient, ahead, updates):
+    """By singular values, with none of the product's matrix polynomials."""
+    left, values, right = torch.linalg.svd(ahead, full_matrices=False)
+    values = values / (1.01 * values.norm() + 1e-7)
+    for a, b, c in QUINTICS[: 3 if len(values) <= 128 else 5]:
+        values = a * values + b * values**3 + c * values**5
+    return left * values @ right
 
-    def __init__(self, parameters, lr, weight_decay):
+
+def shampoo_direction(state, gradient, ahead, updates):
+    """The covariances by inverses, where the product multiplies by roots."""
+    identities = [torch.eye(side, dtype=torch.float64) for side in gradient.shape]
+    left, right = state.get("damped", identities)
+    seen = gradient @ torch.linalg.solve(right, gradient.T), gradient.T @ torch.linalg.solve(left, gradient)
+    share = max(0.05, 1 / (updates + 1))
+    state["sides"] = [
+        (1 - share) * old + share * new / new.diagonal().mean()
+        for old, new in zip(state.get("sides", identities), seen, strict=True)
+    ]
+    if updates <= 4 or updates % 10 == 0:
+        state["damped"] = [side + 1e-3 * identity for side, identity in zip(state["sides"], identities, strict=True)]
+    left, right = (vectors * values**-0.5 @ vectors.T for vectors, values, _ in map(torch.linalg.svd, state["damped"]))
+    return left @ ahead @ right
+
+
+class OneMatrixAtATime(torch.optim.Optimizer):
+    """In float64."""
+
+    def __init__(self, parameters, direction, lr, weight_decay):
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "updates": 0})
+        self.direction = direction
 
     @torch.no_grad()
     def step(self):
@@ -31,14 +57,10 @@ class Muon(torch.optim.Optimizer):
         kept = np.interp(group["updates"], [0, 4000], [0.88, 0.95])
         group["updates"] += 1
         for matrix in group["params"]:
-            momentum = kept * self.state[matrix].get("momentum", 0) + (1 - kept) * matrix.grad
-            self.state[matrix]["momentum"] = momentum
-            x = kept * momentum + (1 - kept) * matrix.grad
-            left, values, right = torch.linalg.svd(x.double(), full_matrices=False)
-            values = values / (1.01 * values.norm() + 1e-7)
-            for a, b, c in QUINTICS[: 3 if len(values) <= 128 else 5]:
-                values = a * values + b * values**3 + c * values**5
-            x = left * (values * len(matrix) ** 0.5 / values.norm()) @ right
+            state, gradient = self.state[matrix], matrix.grad.double()
+            state["momentum"] = kept * state.get("momentum", 0) + (1 - kept) * gradient
+            x = self.direction(state, gradient, kept * state["momentum"] + (1 - kept) * gradient, group["updates"])
+            x = x * len(matrix) ** 0.5 / x.norm()
             matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(group["lr"] * x.float())
 
 
@@ -53,8 +75,11 @@ def optimizers_for(model, train):
         {"params": tables, "lr": train.embedding_lr, "weight_decay": 0},
         {"params": heads, "lr": train.head_lr, "weight_decay": train.weight_decay},
     ]
-    if train.optimizer == "muon":
-        return [torch.optim.AdamW(groups, betas=(0.8, 0.95)), Muon(matrices, train.lr, train.weight_decay)]
+    if direction := {"muon": muon_direction, "shampoo": shampoo_direction}.get(train.optimizer):
+        return [
+            torch.optim.AdamW(groups, betas=(0.8, 0.95)),
+            OneMatrixAtATime(matrices, direction, train.lr, train.weight_decay),
+        ]
     groups.append({"params": matrices, "lr": train.lr, "weight_decay": train.weight_decay})
     return [torch.optim.AdamW(groups, betas=(0.8, 0.95))]
 

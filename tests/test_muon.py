@@ -6,7 +6,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from pipeline.train import partition
-from pipeline.train.muon import Orthogonaliser, orthogonalise
+from pipeline.train.muon import orthogonalise
+from pipeline.train.owners import Owners
 from pipeline.train.world import World
 
 
@@ -47,5 +48,6 @@ def test_a_step_makes_two_collective_calls_whatever_the_depth(layers, monkeypatc
     calls = []
     monkeypatch.setattr(dist, "all_to_all_single", lambda incoming, *_: calls.append(incoming.fill_(1)))
     shapes = {f"{layer}.{name}": (rows, 8) for layer in range(layers) for name, rows in (("a", 8), ("b", 24))}
-    Orthogonaliser(shapes, partition.each_divided(shapes, 4), World(1, 4, 1, 4))(torch.randn(layers * 64))
+    owners = Owners(shapes, partition.each_divided(shapes, 4), World(1, 4, 1, 4))
+    owners.transform(torch.randn(layers * 64), lambda _, matrices: orthogonalise(matrices))
     assert len(calls) == 2

@@ -19,7 +19,14 @@ pytestmark = pytest.mark.xdist_group("parity")
 BASE = TINY | {"train.clip": 0.3, "train.warmup": 4, "train.weight_decay": 0.1}
 GROUPED = {"model.kv_heads": 2}
 TIED_GPT = {"model.family": "gpt", "model.tie_embeddings": "true"}
-PRIMED = GROUPED | {"model.width": 128, "train.prime": "true", "train.shortlist": 100, "train.steps": 8}
+PRIMED = GROUPED | {
+    "model.width": 128,
+    "train.prime": "true",
+    "train.optimizer": "muon",
+    "train.shortlist": 100,
+    "train.steps": 8,
+}
+SHAMPOO = GROUPED | {"train.optimizer": "shampoo"}
 STAGES = (1, 2, 3)
 
 EXACT = {
@@ -31,6 +38,7 @@ for zero in STAGES:
     stage = {"train.zero": zero, "train.micro_batch": 3}
     EXACT[f"offload-zero{zero}"] = GROUPED | stage | {"train.offload": "true"}
     EXACT[f"recompute-zero{zero}"] = GROUPED | stage | {"train.activation_checkpointing": "true"}
+    EXACT[f"shampoo-zero{zero}"] = SHAMPOO | stage | {"train.offload": str(zero == 2)}
     EXACT[f"tied-gpt-zero{zero}"] = TIED_GPT | stage
     EXACT[f"primed-zero{zero}"] = PRIMED | stage
 EXACT["unclipped"] = GROUPED | {"train.clip": 0}
@@ -48,6 +56,8 @@ RESUMED = {
     }
     for precision, zero in product(("fp32", "bf16"), STAGES)
 }
+RESUMED["shampoo"] = SHAMPOO | {"train.zero": 3}
+MOVED = {"moved": GROUPED, "moved-shampoo": SHAMPOO}
 
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["1-rank", "2-ranks"])
@@ -60,8 +70,11 @@ def runs(request, shards_folder, tmp_path_factory):
     stopped = [job(f"{name}-stopped", layer, {"train.stop_at": 7}) for name, layer in RESUMED.items()]
     whole = [job(name, layer) for name, layer in (EXACT | BF16 | UNMOVED | RESUMED).items()]
     resumed = [job(f"{name}-stopped", layer) for name, layer in RESUMED.items()]
+    legs = (1, 6), (3, 13), (2, 20)
     moved = [
-        job("moved", GROUPED, {"train.zero": zero, "train.stop_at": stop}) for zero, stop in ((1, 6), (3, 13), (2, 20))
+        job(name, layer, {"train.zero": zero, "train.stop_at": stop})
+        for name, layer in MOVED.items()
+        for zero, stop in legs
     ]
     (folder / "printed").write_text(train_all(stopped + whole + resumed + moved, ranks=request.param))
     return folder
@@ -72,7 +85,7 @@ def expected_for(run):
     return train_plainly(recipe, Shards(Path(recipe.data.train[0].path)))
 
 
-@pytest.mark.parametrize("name", [*EXACT, "moved"])
+@pytest.mark.parametrize("name", [*EXACT, *MOVED])
 def test_weights_losses_norms_and_rates_match_plain_pytorch(runs, name):
     expected_weights, expected_log = expected_for(runs / name)
     assert largest_difference(weights(runs / name), expected_weights) < 1e-4

@@ -19,7 +19,7 @@ LLAMA_70B = {"family": "llama", "layers": 80, "width": 8192, "heads": 64, "kv_he
 
 
 def test_the_memory_of_weights_gradients_and_state_is_what_real_ranks_hold():
-    layouts = [*product((1, 2, 3), ("fp32", "bf16"), ["muon"]), (1, "bf16", "adamw")]
+    layouts = [*product((1, 2, 3), ("fp32", "bf16"), ["muon"]), (1, "bf16", "adamw"), (3, "fp32", "shampoo")]
     keys = "train.zero", "train.precision", "train.optimizer"
     recipes = [settings(SMALL, {"train.ranks": 2}, dict(zip(keys, layout, strict=True))) for layout in layouts]
     held = spawn(*TORCHRUN, sys.executable, ROOT / "tests" / "held_memory.py", json.dumps(recipes)).stdout.split()

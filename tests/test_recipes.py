@@ -182,6 +182,15 @@ def test_a_small_new_qwen3_is_primed_and_no_other_model():
             derived(10**8, LAPTOP, "train.minutes=2", setting, "train.prime=true")
 
 
+def test_shampoo_is_the_default_only_where_its_roots_are_cheap():
+    cases = [
+        (10**8, LAPTOP, "train.minutes=2"),
+        (300_000, H100, "model.width=128"),
+        (10**11, LAPTOP, "model.width=256"),
+    ]
+    assert [derived(*case)[0].train.optimizer for case in cases] == ["shampoo", "muon", "muon"]
+
+
 def test_the_loss_has_a_shortlist_only_where_time_is_the_limit_and_the_step_is_small():
     def size(tokens, machine, *more):
         return derived(tokens, machine, "tokenizer.vocab_size=4096", *more)[0].train.shortlist

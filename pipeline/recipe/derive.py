@@ -17,6 +17,7 @@ MUON_RATES = (0.03, 0.2, 0.012, 0.008)
 PRIMED_MUON_RATES = (0.018, 0.05, 0.006, 0.009)
 # Priming saves a fixed amount of learning, which counts for less the larger a run is.
 MOST_PRIMED_WIDTH = 256
+MOST_SHAMPOO_SIDE = 384
 LEAST_SHORTLIST = 768
 ADAMW_RATE = 0.004
 PRETRAINED_SHARE = 0.25
@@ -49,6 +50,7 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     epochs = steps * train.batch_tokens / sum(supply.sources)
     choose_priming(recipe, vocab_size)
     choose_shortlist(recipe, vocab_size, epochs)
+    choose_optimizer(recipe, hardware)
     choose_rates(recipe, steps, epochs)
 
     model = models.outline(recipe.model.config(vocab_size))
@@ -88,23 +90,31 @@ def choose_shortlist(recipe: Recipe, vocab_size: int, epochs: float) -> None:
     train.fill(shortlist=size if train.prime and epochs < 2 and size < 0.55 * vocab_size else 0)
 
 
+def choose_optimizer(recipe: Recipe, hardware: Hardware) -> None:
+    train = recipe.train
+    if recipe.model.init_from:  # Nearly every published model was trained with AdamW, and goes on best with it.
+        train.fill(optimizer="adamw")
+    # Shampoo learns more from a step, but its roots cost the cube of a side, and a GPU is slow at small ones.
+    is_cheap = not hardware.gpus and max(recipe.model.width, recipe.model.ffn_width) <= MOST_SHAMPOO_SIDE
+    train.fill(optimizer="shampoo" if train.prime and is_cheap else "muon")
+
+
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
     is_pretrained = bool(recipe.model.init_from)
-    # Nearly every published model was trained with AdamW, and goes on best with it.
-    train.fill(optimizer="adamw" if is_pretrained else "muon", clip=1.0, spike_factor=10.0, decay=0.5)
+    train.fill(clip=1.0, spike_factor=10.0, decay=0.5)
     # Apart from the budget, unless that is very short, so that a branch with a longer one would have had the same.
-    warmup = recipe.model.width // (32 if train.optimizer == "muon" else 8)
+    warmup = recipe.model.width // (32 if train.optimizer != "adamw" else 8)
     train.fill(warmup=max(min(warmup, steps // 10), 1))
     narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
     if is_pretrained:
         lr = short(PRETRAINED_SHARE * ADAMW_RATE * for_batch * narrowness**2)
         # Muon's update has about this much less in each element.
-        per_element = 0.2 * math.sqrt(recipe.model.width) if train.optimizer == "muon" else 1
+        per_element = 0.2 * math.sqrt(recipe.model.width) if train.optimizer != "adamw" else 1
         train.fill(lr=short(lr * per_element))
         train.fill(**dict.fromkeys(("embedding_lr", "head_lr", "vector_lr"), short(train.lr / per_element)))
-    elif train.optimizer == "muon":
+    elif train.optimizer != "adamw":
         matrix, embedding, head, vector = PRIMED_MUON_RATES if train.prime else MUON_RATES
         matrix *= math.sqrt(narrowness)
         train.fill(lr=short(matrix * for_batch))

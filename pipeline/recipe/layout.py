@@ -5,6 +5,8 @@ import os
 from bisect import bisect_right
 from typing import NamedTuple
 
+import torch
+
 from models.layers.decoder import Decoder
 from models.layers.head import SLICE_LOGITS
 from pipeline.hardware import Hardware
@@ -35,11 +37,14 @@ class Memory(NamedTuple):
 
 
 def moment_bytes(model: Decoder, optimizer: str) -> int:
-    """Muon keeps one fp32 number for each weight, and AdamW two."""
-    return sum(
-        parameter.numel() * (4 if optimizer == "muon" and model.role(name) == "matrix" else 8)
-        for name, parameter in model.named_parameters()
-    )
+    """AdamW keeps two fp32 numbers for each weight, and Muon one. Shampoo adds two squares for each side."""
+
+    def numbers(name: str, shape: torch.Size) -> int:
+        if optimizer == "adamw" or model.role(name) != "matrix":
+            return 2 * shape.numel()
+        return shape.numel() + (2 * sum(side**2 for side in shape) if optimizer == "shampoo" else 0)
+
+    return 4 * sum(numbers(name, parameter.shape) for name, parameter in model.named_parameters())
 
 
 def memory_per_rank(model: Decoder, train: Train, hardware: Hardware) -> Memory:

@@ -178,7 +178,9 @@ class Train(Section):
     micro_batch: Count = key("Most sequences in one forward pass. Left out: as many as fit.")
     prime: bool = key("Start a new qwen3 able to predict bigrams and to copy. Left out: if it is small.")
     shortlist: int = key("Tokens that a step's loss compares: its own, and a sample of the rest. 0: all.", ge=0)
-    optimizer: Literal["muon", "adamw"] = key("muon trains the matrices with Muon and the rest with AdamW.")
+    optimizer: Literal["muon", "shampoo", "adamw"] = key(
+        "For the matrices: muon, shampoo or adamw. The rest use AdamW."
+    )
     lr: Positive = key("Peak rate of the matrices. The other rates follow it unless given.")
     embedding_lr: Positive = key("Peak rate of the token and position tables.")
     head_lr: Positive = key("Peak rate of the output head, and of a table tied to it.")
