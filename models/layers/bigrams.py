@@ -17,7 +17,7 @@ SMOOTHING = 60
 POWER_ROUNDS = 2
 # Keeps the algebra sound for a text with fewer kinds of token than the tables have columns.
 RIDGE = 1e-7
-FITTING_STEPS = 12
+FITTING_STEPS = 20
 FITTING_RATES = (0.03, 0.3, 0.05)  # of the features, the head and the bias
 ROWS_AT_ONCE = 256
 

@@ -20,7 +20,7 @@ SLIM_HEAD_WIDTH = 32
 # A budget goes furthest in the largest model that still sees this many tokens for each of its parameters.
 TOKENS_PER_PARAMETER = 8
 # A smaller model than this needs ever fewer, since so much of it is its head.
-SMALL_PARAMETERS = 8e6
+SMALL_PARAMETERS = 5e6
 # Where text is the limit and time is not, a larger model does better, down to this many with the repeats.
 LEAST_TOKENS_PER_PARAMETER = 4
 # With no budget given, a model sees no more than this, and the run should be over in about these hours.
