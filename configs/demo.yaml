@@ -10,5 +10,5 @@ model:
   width: 128
   context: 128
 train:
-  tokens: 2e6
+  tokens: 1.5e6
   ranks: 2
