@@ -99,9 +99,9 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
 def keep_freed_memory() -> None:
     """glibc hands large freed blocks back to the kernel, so each pass on a CPU would fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, most_mappings = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it allows
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def has_program(variable: str, usual_name: str) -> bool:
