@@ -94,27 +94,27 @@ def choose_optimizer(recipe: Recipe, hardware: Hardware) -> None:
     train = recipe.train
     if recipe.model.init_from:  # Nearly every published model was trained with AdamW, and goes on best with it.
         train.fill(optimizer="adamw")
-    # Shampoo learns more from a step, but its roots cost the cube of a side, and a GPU is slow at small ones.
+    # Shampoo learns more from a step, but its roots cost the cube of a side. It was tuned on a CPU only.
     is_cheap = not hardware.gpus and max(recipe.model.width, recipe.model.ffn_width) <= MOST_SHAMPOO_SIDE
     train.fill(optimizer="shampoo" if train.prime and is_cheap else "muon")
 
 
 def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     train = recipe.train
-    is_pretrained = bool(recipe.model.init_from)
+    is_pretrained, whitens = bool(recipe.model.init_from), train.optimizer != "adamw"
     train.fill(clip=1.0, spike_factor=10.0, decay=0.5)
     # Apart from the budget, unless that is very short, so that a branch with a longer one would have had the same.
-    warmup = recipe.model.width // (32 if train.optimizer != "adamw" else 8)
+    warmup = recipe.model.width // (32 if whitens else 8)
     train.fill(warmup=max(min(warmup, steps // 10), 1))
     narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
     if is_pretrained:
         lr = short(PRETRAINED_SHARE * ADAMW_RATE * for_batch * narrowness**2)
         # Muon's update has about this much less in each element.
-        per_element = 0.2 * math.sqrt(recipe.model.width) if train.optimizer != "adamw" else 1
+        per_element = 0.2 * math.sqrt(recipe.model.width) if whitens else 1
         train.fill(lr=short(lr * per_element))
         train.fill(**dict.fromkeys(("embedding_lr", "head_lr", "vector_lr"), short(train.lr / per_element)))
-    elif train.optimizer != "adamw":
+    elif whitens:
         matrix, embedding, head, vector = PRIMED_MUON_RATES if train.prime else MUON_RATES
         matrix *= math.sqrt(narrowness)
         train.fill(lr=short(matrix * for_batch))

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -44,9 +45,18 @@ def import_deepspeed(world: World) -> ModuleType:
     deepspeed.runtime.compiler.compile = lambda: deepspeed.runtime.compiler.dummy_decorator
     # It would print its memory use, and collect garbage, twice for each group.
     deepspeed.runtime.bf16_optimizer.see_memory_usage = lambda *_, **__: None
+    if world.device.type == "cpu":
+        deepspeed.runtime.utils.all_gather_into_tensor_dp_groups = broadcast_shards
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # by its calls
     deepspeed.init_distributed(dist_init_required=False)
     return deepspeed
+
+
+def broadcast_shards(_flat: list[Tensor], shards: list[list[Tensor]], groups: list[dist.ProcessGroup]) -> None:
+    """In place. gloo's all-gather goes through buffers of its own, and takes several times as long."""
+    for by_rank, group in zip(shards, groups, strict=True):
+        for sent in [dist.broadcast(shard, rank, group, async_op=True) for rank, shard in enumerate(by_rank)]:
+            sent.wait()
 
 
 def deepspeed_config(train: Train, parameters: int, world: World) -> dict[str, Any]:

@@ -17,6 +17,11 @@ QUINTICS = [
 NARROW, NARROW_ROUNDS = 128, 3
 
 
+def look_ahead(gradient: Tensor, momentum: Tensor, kept: float) -> Tensor:
+    """Updates the momentum, and turns the gradient into Nesterov's direction, both in place."""
+    return gradient.lerp_(momentum.lerp_(gradient, 1 - kept), kept)
+
+
 def orthogonalise(matrices: Tensor) -> Tensor:
     """(N, rows, columns) to the same with singular values near 1, or larger for a layer that widens its input."""
     rows, columns = matrices.shape[1:]

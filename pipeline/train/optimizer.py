@@ -9,7 +9,7 @@ from torch.optim.adamw import adamw
 
 from models.layers.decoder import Decoder
 from pipeline.recipe.schema import Train
-from pipeline.train.muon import orthogonalise
+from pipeline.train.muon import look_ahead, orthogonalise
 from pipeline.train.owners import Owners
 from pipeline.train.partition import Part, Shapes
 from pipeline.train.shampoo import Whitener
@@ -25,7 +25,7 @@ Held = tuple[str, Part, Tensor]
 
 
 class Rule:
-    """Updates one rank's shard of a group. `tensors` has the weights and the state, which checkpoints save."""
+    """Updates one rank's shard of a group. Checkpoints save what `held` yields."""
 
     state_names: tuple[str, ...]
 
@@ -84,9 +84,8 @@ class Muon(MatrixRule):
     state_names = ("momentum",)
 
     def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
-        momentum = self.tensors["momentum"].lerp_(gradient, 1 - kept)
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        ahead = gradient.lerp_(momentum, kept).to(self.world.device, dtype)  # Nesterov's look-ahead
+        ahead = look_ahead(gradient, self.tensors["momentum"], kept).to(self.world.device, dtype)
         self.owners.transform(ahead, lambda _, matrices: orthogonalise(matrices))
         return ahead
 

@@ -7,7 +7,7 @@ inverse roots are kept, never eigenvectors, which rounding could turn any way.
 import torch
 from torch import Tensor
 
-from pipeline.train.muon import with_unit_rows
+from pipeline.train.muon import look_ahead, with_unit_rows
 
 NEWEST_SHARE = 0.05
 # Added to the eigenvalues, whose mean is 1.
@@ -36,5 +36,4 @@ class Whitener:
             if count % ROOT_EVERY == 0 or count <= EARLY_UPDATES:
                 values, vectors = torch.linalg.eigh(covariance)
                 state[f"{side}_root"].copy_(vectors * (values[:, None].clamp(min=0) + RIDGE).rsqrt() @ vectors.mT)
-        ahead = gradients.lerp(state["momentum"].lerp_(gradients, 1 - kept), kept)
-        return with_unit_rows(left @ ahead @ right)
+        return with_unit_rows(left @ look_ahead(gradients, state["momentum"], kept) @ right)
