@@ -29,6 +29,7 @@ ROUNDS = 3
 
 def ours(folder: str, corpus: str) -> tuple[float, float, float]:
     """Tokens a second in generating and in scoring, and the loss."""
+    from pipeline.data.reading.inputs import find_inputs
     from pipeline.data.reading.model import Reading
     from pipeline.evaluate.generate import Sampling, Writer
     from pipeline.evaluate.text import evaluate
@@ -39,7 +40,7 @@ def ours(folder: str, corpus: str) -> tuple[float, float, float]:
     type(stored).load = lambda _: model
     stored.tokenizer.encode(PROMPT)  # which loads the encoder
     start = time.perf_counter()
-    figures = evaluate(stored, [corpus], Reading(), CONTEXT, None)
+    figures = evaluate(stored, find_inputs([corpus], Reading()), CONTEXT)
     scored = time.perf_counter()
     stored.tokenizer.end_id = -1  # Both sides write to the full length.
     (new,) = Writer(stored).write_all([PROMPT], Sampling(temperature=0.8, seed=0, max_tokens=NEW_TOKENS), 1)

@@ -7,19 +7,26 @@ from typing import TYPE_CHECKING
 from models.config import ModelConfig
 
 if TYPE_CHECKING:
-    from models.layers.decoder import Decoder
+    from models.layers.network import Network
 
 FAMILIES = tuple(
-    module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg and module.name != "config"
+    module.name
+    for module in pkgutil.iter_modules(__path__)
+    if not module.ispkg and module.name not in ("config", "traits")
 )
 
 
-def build(config: ModelConfig) -> "Decoder":
+def build(config: ModelConfig) -> "Network":
     """A model whose weights are not yet set: load them, or see `models.layers.initial`."""
-    return importlib.import_module(f"models.{config.family}").Model(config)
+    from models.layers.lora import adapt
+
+    model = importlib.import_module(f"models.{config.family}").Model(config)
+    if config.lora:
+        adapt(model, config.lora)
+    return model
 
 
-def outline(config: ModelConfig) -> "Decoder":
+def outline(config: ModelConfig) -> "Network":
     """The model's names and shapes, with no memory behind them."""
     import torch
 

@@ -7,18 +7,9 @@ from torch import Tensor, nn
 
 from models.config import ModelConfig
 from models.layers.attention import Attention
-from models.layers.decoder import Block, Decoder
-from models.layers.linear import Embedding, Linear
-
-
-class FeedForward(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.up = Linear(config.width, config.ffn_width)
-        self.down = Linear(config.ffn_width, config.width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.down(F.gelu(self.up(x), approximate="tanh"))
+from models.layers.blocks import Block, FeedForward
+from models.layers.decoder import Decoder
+from models.layers.linear import Embedding
 
 
 class Model(Decoder):
@@ -27,7 +18,7 @@ class Model(Decoder):
 
         def block() -> Block:
             attention = Attention(config, output_bias=True, dropout=config.dropout)
-            return Block(norm, attention, FeedForward(config), config.dropout)
+            return Block(norm, attention, FeedForward(config, partial(F.gelu, approximate="tanh")), config.dropout)
 
         super().__init__(config, block, norm)
         self.positions = Embedding(config.max_context, config.width)

@@ -6,10 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from models.config import ModelConfig
-from models.layers.attention import Attention, Rotary, rotary_tables
-from models.layers.decoder import Block, Decoder
+from models.layers.attention import Attention
+from models.layers.blocks import Block
+from models.layers.decoder import Decoder
 from models.layers.linear import Linear
 from models.layers.norm import RMSNorm
+from models.layers.positions import Rotary, rotary_tables
 
 
 class GatedFeedForward(nn.Module):

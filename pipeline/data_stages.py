@@ -11,13 +11,14 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 from xxhash import xxh3_64_hexdigest
 
+from models.traits import USUAL_FAMILY, traits_of
 from pipeline.console import say
 from pipeline.data import bpe, sharding
 from pipeline.data.account import account, tell
 from pipeline.data.cleaning import stage as cleaning_stage
 from pipeline.data.cleaning.settings import Cleaning
 from pipeline.data.corpus import Corpus
-from pipeline.data.reading.inputs import URL, Inputs, cleaned_files, find_inputs, join
+from pipeline.data.reading.inputs import URL, Inputs, cleaned_files, find_aligned, find_inputs, join
 from pipeline.data.sampling import draw_sample
 from pipeline.data.shards import Shards
 from pipeline.data.tokenizer import Tokenizer
@@ -47,6 +48,8 @@ def find_corpus(recipe: Recipe) -> Corpus:
 def find_entry(recipe: Recipe, entry: Input) -> Inputs:
     """A run remembers the files behind a URL, so that it can train on their shards with no network."""
     reading = recipe.data.reading(entry)
+    if entry.target_path:
+        return find_aligned(entry.path, entry.target_path, reading)
     if not (URL.match(entry.path) and recipe.out and kind_of(Path(recipe.out)) == "run"):
         return find_inputs([entry.path], reading)
     memory = Path(recipe.out, LISTINGS, f"{xxh3_64_hexdigest(repr((entry.path, reading)).encode())}.json")
@@ -116,7 +119,9 @@ def ready_tokenizer(recipe: Recipe, corpus: Corpus, checkpoint: Checkpoint | Non
         return tokenizer_of_base(recipe)
     if corpus.shard_folders:
         return tokenizer_of_shards(recipe, Shards(corpus.shard_folders[0]))
-    lessons = corpus.files(), recipe.data.shares(), settings.special_tokens
+    family = recipe.model.family or USUAL_FAMILY[sharding.kind_of_data(corpus)]
+    wanted = [*settings.special_tokens, *traits_of(family).special_tokens]
+    lessons = corpus.files(), recipe.data.shares(), wanted
     inputs = None if settings.name else xxh3_64_hexdigest(repr(lessons).encode())
     origin = read_json(folder / ORIGIN_FILE) if (folder / ORIGIN_FILE).is_file() else {}
     is_local = settings.name and Path(settings.name).exists()  # and so may have changed
@@ -133,7 +138,7 @@ def ready_tokenizer(recipe: Recipe, corpus: Corpus, checkpoint: Checkpoint | Non
             return tokenizer
     else:
         settings.vocab_size = settings.vocab_size or derived_vocab_size(recipe, corpus)
-        specials = bpe.checked_specials(settings.special_tokens, settings.vocab_size)
+        specials = bpe.checked_specials(wanted, settings.vocab_size)
         sample = draw_sample(corpus, [float(share) for share in recipe.data.shares()])
         tokenizer = bpe.learn(sample, settings.vocab_size, specials)
         tell(account(sample.counts))
@@ -145,7 +150,8 @@ def ready_tokenizer(recipe: Recipe, corpus: Corpus, checkpoint: Checkpoint | Non
 
 
 def estimated_bytes(inputs: Inputs) -> int:
-    return sum(file.size * (PACKING if file.compression or file.format == "parquet" else 1) for file in inputs.files)
+    files = [each for file in inputs.files for each in (file, file.partner) if each]
+    return sum(file.size * (PACKING if file.compression or file.format == "parquet" else 1) for file in files)
 
 
 def derived_vocab_size(recipe: Recipe, corpus: Corpus) -> int:

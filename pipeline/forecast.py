@@ -43,12 +43,12 @@ def forecast(given: Recipe, gpus: int | None, gpu: str | None, gpu_gib: float | 
         row |= {f"{name}_gib": size / GIB for name, size in (memory._asdict() | {"total": sum(memory)}).items()}
         stages.append(row | ({"fits": sum(memory) <= machine.gpu_memory} if machine.gpus else {}))
 
-    checkpoint_bytes = 4 * model.parameter_count() + layout.moment_bytes(model, train.optimizer)
+    checkpoint_bytes = 4 * model.trained_count() + layout.moment_bytes(model, train.optimizer)
     kept = recipe.checkpoint.keep + OTHER_CHECKPOINTS + steps // (recipe.checkpoint.keep_every or steps + 1)
     corpus_tokens = sum(supply.sources) if recipe.data.train else tokens
     disk = {
         "shards": corpus_tokens * (2 if config.vocab_size <= 1 << 16 else 4),
-        "checkpoints": kept * checkpoint_bytes,
+        "checkpoints": kept * checkpoint_bytes + 4 * (model.parameter_count() - model.trained_count()),
         "export": model.parameter_count() * (4 if train.precision == "fp32" else 2),
     }
     return {

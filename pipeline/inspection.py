@@ -1,13 +1,13 @@
 """The `inspect` command: what is in a shard folder, a tokenizer, a model or a recipe."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import models
 from models.config import ModelConfig
 from pipeline.data.account import account, tell
+from pipeline.data.examples import Examples
 from pipeline.data.reading.inputs import CLEAN_MANIFEST, cleaned_files, find_inputs
 from pipeline.data.reading.model import Reading
 from pipeline.data.reading.reader import Reader, spans_of
@@ -43,15 +43,43 @@ def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, ve
         stored = open_model(name)
         position = stored.checkpoint.position if stored.checkpoint else None
         reached = position.model_dump(include={"step", "val_loss", "val_bpb"}, exclude_none=True) if position else {}
-        return reached | describe_model(stored.config)
+        return reached | describe_model(stored.checkpoint.state.model if stored.checkpoint else stored.config)
     return describe_tokenizers(arguments, texts, reading)
 
 
 def dump(folder: Path) -> Iterator[dict[str, Any]]:
     shards = Shards(folder / "shards" if kind_of(folder) == "run" else folder)
+    if shards.kind != "text":
+        yield from dump_examples(shards)
+        return
     for document in shards.documents():
         ids = document.tolist()
         yield {"text": shards.tokenizer.decode(ids), "ids": ids}
+
+
+def dump_examples(shards: Shards) -> Iterator[dict[str, Any]]:
+    decode = shards.tokenizer.decode
+    for ids, target, label in Examples(shards):
+        rest = (
+            {"label": label} if target is None else {"target": decode(target.tolist()), "target_ids": target.tolist()}
+        )
+        yield {"text": decode(ids.tolist()), "ids": ids.tolist()} | rest
+
+
+def attention(name: str, text: str, target: str | None, out: Path | None, as_json: bool) -> dict[str, Any]:
+    from pipeline.evaluate.attention import attention_maps
+    from pipeline.formats.locate import open_model
+    from pipeline.report.attention_page import ATTENTION_FILE, write_maps
+
+    maps = attention_maps(open_model(name), text, target)
+    if out := out or (None if as_json else Path(ATTENTION_FILE)):
+        write_maps(maps, text, out)
+    result: dict[str, Any] = {"out": str(out)} if out else {}
+    return (
+        result | {"attention": [each._asdict() | {"weights": each.weights.tolist()} for each in maps]}
+        if as_json
+        else result
+    )
 
 
 def describe_tokenizers(names: Sequence[str], inputs: Sequence[str], reading: Reading) -> dict[str, Any]:
@@ -78,11 +106,18 @@ def describe_tokenizers(names: Sequence[str], inputs: Sequence[str], reading: Re
 
 def describe_model(config: ModelConfig) -> dict[str, Any]:
     model = models.outline(config)
+    total = model.parameter_count()
     tensors = [
-        {"name": name, "shape": list(parameter.shape), "parameters": parameter.numel()}
+        {
+            "name": name,
+            "shape": list(parameter.shape),
+            "parameters": parameter.numel(),
+            "share": parameter.numel() / total,
+        }
         for name, parameter in model.named_parameters()
     ]
-    return asdict(config) | {"parameters": model.parameter_count(), "tensors": tensors}
+    shape = {name: value for name, value in vars(config).items() if name != "lora"}
+    return shape | {"parameters": total, "trained_parameters": model.trained_count(), "tensors": tensors}
 
 
 def config_of(recipe: Recipe) -> ModelConfig:

@@ -9,19 +9,23 @@ from pydantic import BaseModel
 import models
 from pipeline import hardware
 from pipeline.console import amount, say
+from pipeline.data.examples import Examples
 from pipeline.data.reading.inputs import anchored
+from pipeline.data.sharding import kind_of_data
 from pipeline.data.shards import Shards
 from pipeline.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.errors import UserError
 from pipeline.files import write_text
 from pipeline.formats.hub import is_on_hub
 from pipeline.recipe import branch
-from pipeline.recipe.base_model import open_base, with_shape_of
+from pipeline.recipe.adapters import trained_config
+from pipeline.recipe.base_model import labels_for, open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
 from pipeline.recipe.load import RECIPE_FILE, folder_of
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply
+from pipeline.recipe.suiting import require_suitable, suit
 from pipeline.train.checkpoint import Checkpoint, Origin, Position, newest
 from pipeline.train.description import METRICS_FILE, describe_run
 from pipeline.train.schedule import Schedule
@@ -37,6 +41,7 @@ class Plan(BaseModel):
     checkpoint: Path | None = None  # the run's own, or its parent's
     start: Position
     origin: Origin
+    cut: int  # training examples that are longer than the context
 
     @property
     def has_work(self) -> bool:
@@ -54,13 +59,21 @@ def plan_run(given: Recipe) -> Plan:
         recipe = branch.inherit_from_parent(recipe, parent)
     elif recipe.model.init_from and not checkpoint:
         recipe = with_shape_of(recipe, open_base(recipe))
-    shards = ready_shards(recipe, cleaned(recipe, find_corpus(recipe), checkpoint), checkpoint)
+    corpus = find_corpus(recipe)
+    require_suitable(recipe, kind_of_data(corpus))
+    shards = ready_shards(recipe, cleaned(recipe, corpus, checkpoint), checkpoint)
     start, origin = Position(), Origin()
     if checkpoint:
         recipe, start, origin = inherit(recipe, checkpoint.recipe), checkpoint.position, checkpoint.state.origin
     elif parent:
         origin = branch.origin_of(recipe, shards, parent)
+    suit(recipe, shards.kind, labels_for(recipe, shards.labels))
+    if recipe.model.family == "bert":
+        shards.tokenizer.bert_id("mask")
     sizes, earlier = [text.tokens for text in shards.training], origin.mixed_from * (recipe.train.batch_tokens or 0)
+    cut = 0
+    if shards.kind != "text":
+        sizes[0], cut = Examples(shards).measure(recipe.model.context)
     supply = Supply.of(sizes, recipe.data.shares(), shards.heldout_tokens, earlier)
     machine = hardware.detect()
     recipe = derive(recipe, supply, shards.manifest.vocab_size, machine)
@@ -86,6 +99,7 @@ def plan_run(given: Recipe) -> Plan:
         checkpoint=base.folder if base else None,
         start=start,
         origin=origin,
+        cut=cut,
     )
 
 
@@ -97,7 +111,7 @@ def anchor_base(recipe: Recipe) -> None:
 def anchor_paths(recipe: Recipe) -> None:
     """A saved recipe must work from any folder."""
     for entry in recipe.data.train + recipe.data.val:
-        entry.path = anchored(entry.path)
+        entry.path, entry.target_path = anchored(entry.path), entry.target_path and anchored(entry.target_path)
     anchor_base(recipe)
     recipe.clean.against = list(map(anchored, recipe.clean.against))
     if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
@@ -121,17 +135,22 @@ def announce(plan: Plan) -> None:
         say(f"Training in {recipe.out}, at step {plan.start.step:,}, {rest}.")
         return
     write_text(Path(recipe.out, RECIPE_FILE), recipe.to_yaml())
-    parameters = models.outline(recipe.model.config(plan.vocab_size)).parameter_count()
+    model, shards = models.outline(trained_config(recipe, plan.vocab_size)), Shards(plan.shards)
+    parameters = model.parameter_count()
     is_new = plan.start.step == plan.origin.step
-    describe_run(Path(recipe.out), is_new, parameters, Shards(plan.shards).manifest.heldout_digest)
+    cut = None if shards.kind == "text" else plan.cut
+    describe_run(
+        Path(recipe.out), is_new, parameters=parameters, heldout=shards.manifest.heldout_digest, examples_cut=cut
+    )
     length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
     if train.steps:
         tokens = train.steps * train.batch_tokens
         epochs = (tokens - plan.supply.earlier) / sum(plan.supply.sources)
         length = f"{train.steps:,} steps ({amount(tokens)} tokens, {epochs:.3g} epochs)"
-    say(f"Training {amount(parameters)} parameters on {hardware.detect().name} for {length}.")
+    trained = f"{model.trained_count():,} of " if recipe.lora.enabled else ""
+    say(f"Training {trained}{amount(parameters)} parameters on {hardware.detect().name} for {length}.")
     sections = {"tokenizer": {"vocab_size": plan.vocab_size}} | recipe.model_dump(
-        exclude_none=True, include={"model", "train", "checkpoint"}
+        exclude_none=True, include={"model", "train", "checkpoint", *["lora"] * bool(trained)}
     )
     for section, values in sections.items():
         pairs = " ".join(
@@ -146,5 +165,7 @@ def announce(plan: Plan) -> None:
         ):
             passes = f"{'' if train.steps else 'up to '}{float(most * share / size):.3g} epochs"
             say(f"  source      {float(share):.1%} of the samples, {passes} of {amount(size)} tokens: {name}")
+    if shards.kind != "text":
+        say(f"Of {Examples(shards).training_count:,} training examples, {plan.cut:,} are cut to fit the context.")
     if plan.checkpoint:
         say(f"Resuming from {plan.checkpoint}.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.console import say
 from pipeline.data.corpus import Corpus
+from pipeline.data.sharding import kind_of_data
 from pipeline.data.work import Share
 from pipeline.data_stages import find_corpus, run_stages
 from pipeline.errors import UserError
@@ -14,6 +15,7 @@ from pipeline.files import claim, require_free
 from pipeline.recipe.branch import with_inherited_text
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import Recipe
+from pipeline.recipe.suiting import require_suitable
 from pipeline.train import checkpoint
 
 
@@ -26,7 +28,9 @@ def checked_inputs(recipe: Recipe) -> Corpus:
     require_free(Path(recipe.out), "run")
     for name in recipe.trackers:
         require_extra(name, name, f"trackers: {name}")
-    return find_corpus(recipe)
+    corpus = find_corpus(recipe)
+    require_suitable(recipe, kind_of_data(corpus))
+    return corpus
 
 
 def run(arguments: Sequence[str], until: str, share: Share, only_match: bool) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from jobs import train_all
 from support import TINY, assert_same_run, documents, metrics, refusal, settings, write_jsonl
 
 from pipeline.data.shards import Shards
-from pipeline.train.batches import NextTokenBatches
+from pipeline.objectives.next_token import NextTokenBatches
 from pipeline.train.checkpoint import newest
 from pipeline.train.world import World
 

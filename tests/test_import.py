@@ -32,7 +32,7 @@ from support import (
 from pipeline import tensor_files
 from pipeline.data.shards import Shards
 from pipeline.formats.locate import open_model
-from pipeline.train.batches import NextTokenBatches
+from pipeline.objectives.next_token import NextTokenBatches
 from pipeline.train.checkpoint import Origin, newest
 from pipeline.train.world import World
 

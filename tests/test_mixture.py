@@ -8,7 +8,7 @@ from jobs import train_all
 from support import TINY, documents, metrics, refusal, report, settings, write_jsonl
 
 from pipeline.data.shards import Shards
-from pipeline.train.batches import NextTokenBatches
+from pipeline.objectives.next_token import NextTokenBatches
 from pipeline.train.checkpoint import Origin, newest
 from pipeline.train.mixture import Mixture
 from pipeline.train.world import World

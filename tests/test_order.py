@@ -6,9 +6,9 @@ from support import TINY, settings
 
 from models.layers.head import UNSCORED
 from pipeline.data.shards import Shards
-from pipeline.evaluate.heldout import HeldOut, Window
+from pipeline.objectives.heldout import HeldOut, Window
+from pipeline.objectives.next_token import NextTokenBatches
 from pipeline.recipe.load import load_recipe
-from pipeline.train.batches import NextTokenBatches
 from pipeline.train.checkpoint import Origin
 from pipeline.train.order import window_starts
 from pipeline.train.world import World

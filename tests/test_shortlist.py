@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.train.shortlist import shortlist
+from pipeline.objectives.shortlist import shortlist
 
 
 @given(st.lists(st.integers(0, 199), min_size=1, max_size=80), st.integers(0, 199), st.integers(0, 9))

@@ -1,9 +1,9 @@
-"""Causal self-attention, with grouped queries, rotary positions and a cache for generation.
+"""Attention: causal or not, with grouped queries, rotary positions and a cache for generation.
 
-Shapes: B sequences, T positions, H heads, D the width of a head.
+Shapes: B sequences, T positions, S positions of a source, H heads, D the width of a head.
 """
 
-import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,51 +11,56 @@ from torch import Tensor, nn
 
 from models.config import ModelConfig
 from models.layers.cache import LayerCache
+from models.layers.dropout import drop
 from models.layers.linear import Linear
+from models.layers.positions import Rotary, rotate
 
-Rotary = tuple[Tensor, Tensor]
 # In bf16 on a CPU, plain products beat the fused kernel up to this length, and by four times at 128.
 MOST_UNFUSED_POSITIONS = 1024
 
 
-def rotary_frequencies(config: ModelConfig, device: torch.device | None = None) -> Tensor:
-    pairs = torch.arange(0, config.head_width, 2, device=device, dtype=torch.float32)
-    frequencies = 1.0 / config.rope_theta ** (pairs / config.head_width)
-    if config.rope_factor == 1:
-        return frequencies
-    turns = frequencies * config.rope_original_context / math.tau
-    spared = ((turns - config.rope_low_turns) / (config.rope_high_turns - config.rope_low_turns)).clamp(0, 1)
-    return torch.lerp(frequencies / config.rope_factor, frequencies, spared)
+class Sight(NamedTuple):
+    """What the positions of one pass can see of each other."""
+
+    rotary: Rotary | None = None
+    mask: Tensor | None = None  # (B, 1, T or 1, keys). It says all, so it takes the place of `is_causal`.
+    is_causal: bool = True
+    starts: Tensor | None = None  # (B, T) on the host: true where a document begins, which sees nothing earlier
 
 
-def rotary_tables(positions: Tensor, config: ModelConfig, dtype: torch.dtype) -> Rotary:
-    """Cosines and sines, each (..., T, 1, D/2). The angles are fp32: bf16 cannot tell position 256 from 257."""
-    angles = positions.float()[..., None, None] * rotary_frequencies(config, positions.device)
-    return angles.cos().to(dtype), angles.sin().to(dtype)
+def without_padding(tokens: Tensor, lengths: Tensor) -> Tensor:
+    """A mask, for (B, T) ids that are padded on the right."""
+    return torch.arange(tokens.shape[1], device=tokens.device) < lengths.view(-1, 1, 1, 1)
 
 
-def rotate(heads: Tensor, rotary: Rotary) -> Tensor:
-    """Pairs element i with element i + D/2, as transformers does, so that export permutes nothing."""
-    cos, sin = rotary
-    first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, bias: Tensor | None = None) -> Tensor:
-    """Each is (B, H, T, D), the keys and values perhaps with fewer heads. With no `bias`, attention is causal."""
+def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, mask: Tensor | None, is_causal: bool) -> Tensor:
+    """Each is (B, H, T, D), the keys and values perhaps with fewer heads."""
     (batch, heads, length, head_width), is_bf16 = q.shape, q.dtype == torch.bfloat16
-    unfused = q.is_cpu and is_bf16 and 1 < length <= MOST_UNFUSED_POSITIONS and bias is None
+    # A lone query is the newest position, which sees every key.
+    is_causal = is_causal and length > 1 and mask is None
+    # With dropout, a CPU has no fused kernel.
+    unfused = q.is_cpu and is_causal and (dropout > 0 or (is_bf16 and length <= MOST_UNFUSED_POSITIONS))
     # The fused kernel for fp32 on a GPU, and for older GPUs, has no grouped form either.
     if (group := heads // k.shape[1]) > 1 and (unfused or (q.is_cuda and not is_bf16)):
         k, v = k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
     if unfused:
         future = q.new_full((length, length), -torch.inf).triu(1)
         scores = torch.baddbmm(future, q.flatten(0, 1), k.flatten(0, 1).mT, alpha=head_width**-0.5)
-        return (F.dropout(scores.softmax(dim=-1), dropout) @ v.flatten(0, 1)).unflatten(0, (batch, heads))
-    # A lone query is the newest position, which sees every key.
-    return F.scaled_dot_product_attention(
-        q, k, v, bias, dropout, is_causal=length > 1 and bias is None, enable_gqa=heads != k.shape[1]
-    )
+        return (drop(scores.softmax(dim=-1), dropout) @ v.flatten(0, 1)).unflatten(0, (batch, heads))
+    return F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal, enable_gqa=heads != k.shape[1])
+
+
+@torch._disable_dynamo  # Each batch has other lengths. The public decorator would import the compiler at once.
+def attend_within_documents(q: Tensor, k: Tensor, v: Tensor, dropout: float, starts: Tensor) -> Tensor:
+    """One document at a time, since a mask would grow with the square of the context."""
+    firsts = starts.index_fill(1, torch.tensor(0), True).flatten().nonzero()[:, 0]
+    lengths = firsts.diff(append=torch.tensor([starts.numel()])).tolist()
+    documents = (each.transpose(1, 2).flatten(0, 1).split(lengths) for each in (q, k, v))  # (length, H, D)
+    mixed = [
+        attend(*(each.transpose(0, 1)[None] for each in own), dropout, None, True)[0].transpose(0, 1)  # type: ignore[call-arg]
+        for own in zip(*documents, strict=True)
+    ]
+    return torch.cat(mixed).unflatten(0, starts.shape).transpose(1, 2)
 
 
 class Attention(nn.Module):
@@ -75,12 +80,26 @@ class Attention(nn.Module):
     def split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (-1, self.head_width))  # (B, T, H, D)
 
-    def forward(self, x: Tensor, rotary: Rotary | None, cache: LayerCache | None) -> Tensor:
+    def forward(self, x: Tensor, sight: Sight, cache: LayerCache | None) -> Tensor:
         q, k = self.queries_and_keys(x)
-        if rotary is not None:
-            q, k = rotate(q, rotary), rotate(k, rotary)
+        if sight.rotary is not None:
+            q, k = rotate(q, sight.rotary), rotate(k, sight.rotary)
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), self.split(self.value(x)).transpose(1, 2)
         if cache is not None:
             k, v = cache.extend(k, v)
-        mixed = attend(q, k, v, self.dropout if self.training else 0.0, cache.shared.bias if cache else None)
+        dropout = self.dropout if self.training else 0.0
+        if sight.starts is None:
+            mixed = attend(q, k, v, dropout, sight.mask, sight.is_causal)
+        else:
+            mixed = attend_within_documents(q, k, v, dropout, sight.starts)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+
+class CrossAttention(Attention):
+    """Its keys and values come from a (B, S, width) source, so a cache has to compute them only once."""
+
+    def forward(self, x: Tensor, source: Tensor, mask: Tensor, cache: LayerCache | None) -> Tensor:  # type: ignore[override]
+        if not (crossed := cache.crossed if cache else []):
+            crossed += [self.split(project(source)).transpose(1, 2) for project in (self.key, self.value)]
+        mixed = attend(self.split(self.query(x)).transpose(1, 2), crossed[0], crossed[1], 0.0, mask, False)
         return self.output(mixed.transpose(1, 2).flatten(2))

@@ -10,6 +10,7 @@ SPAN_STEP = 64
 class LayerCache:
     def __init__(self, shared: "Cache") -> None:
         self.shared = shared
+        self.crossed: list[Tensor] = []  # the keys and values of a source
 
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         batch, heads, added, head_width = keys.shape
@@ -32,6 +33,7 @@ class Cache:
         self.positions = (self.places - self.padding).clamp(min=0)  # (B, T)
         self.bias = self.hiding() if padding.any() else None  # (B, 1, T, span), to add to attention's scores
         self.is_settled = False
+        self.source: tuple[Tensor, ...] = ()  # an encoder's output and mask
 
     def hiding(self) -> Tensor:
         """Padding sees itself, since a row that sees nothing would be NaN."""
@@ -52,7 +54,12 @@ class Cache:
         self.positions, self.bias, self.is_settled = self.places - self.padding, self.hiding(), True
         return False
 
-    def keep(self, rows: list[int]) -> None:
+    def keep(self, rows: list[int] | Tensor) -> None:
+        """These rows go on, in this order. They may repeat, but not be more than before."""
         self.padding, self.is_settled = self.padding[rows], False
+        self.source = tuple(each[rows] for each in self.source)
         for layer in self.layers:
-            layer.keys, layer.values = layer.keys[rows], layer.values[rows]
+            for held in (layer.keys, layer.values):
+                held[: len(rows), :, : self.length] = held[rows, :, : self.length]
+            layer.keys, layer.values = layer.keys[: len(rows)], layer.values[: len(rows)]
+            layer.crossed = [each[rows] for each in layer.crossed]

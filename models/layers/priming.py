@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from models.config import ModelConfig
-from models.layers.attention import rotary_frequencies
 from models.layers.bigrams import factorise, gram_power
+from models.layers.positions import rotary_frequencies
 
 LEAST_WIDTH = 128
 LEAST_HEAD_WIDTH = 32

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli import data, model, training
+from pipeline.cli import data, model, training, writing
 from pipeline.errors import Failure, Signalled, Stopped, as_failure
 
 
@@ -56,7 +56,8 @@ for command in (
     training.submit,
     model.export,
     model.evaluate,
-    model.generate,
+    writing.generate,
+    writing.predict,
     model.report,
     model.inspect,
 ):

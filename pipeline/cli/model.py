@@ -1,7 +1,6 @@
 """Commands that take a trained model."""
 
 import json
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,8 @@ from pipeline.data.reading.model import Reading
 
 MODEL_HELP = "MODEL is a run's folder or recipe, one of its checkpoints, a Hugging Face folder, or a hub name."
 
+beams_option = click.option("--beams", type=click.IntRange(1, 128), help="An encoder-decoder's beams.  [default: 4]")
+
 
 @click.command(epilog=MODEL_HELP)
 @click.argument("model")
@@ -20,13 +21,13 @@ MODEL_HELP = "MODEL is a run's folder or recipe, one of its checkpoints, a Huggi
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["hf", "gguf"]),
-    help="A folder for transformers, or one file for llama.cpp and Ollama.  [default: gguf for a .gguf, else hf]",
+    type=click.Choice(["hf", "gguf", "peft"]),
+    help="For transformers; for llama.cpp and Ollama; or a LoRA adapter alone.  [default: gguf for a .gguf, else hf]",
 )
 @click.option("--dtype", type=click.Choice(["f32", "bf16", "f16", "q8_0"]), help="[default: what it was trained in]")
 @json_option
 def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: bool) -> None:
-    """Write a model for transformers, llama.cpp or Ollama."""
+    """Write a model for transformers, peft, llama.cpp or Ollama."""
     from pipeline.formats.locate import open_model
 
     stored, written = open_model(model), {"out": str(out)}
@@ -34,6 +35,10 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
         from pipeline.formats import gguf_file
 
         written = gguf_file.export(stored, out, dtype)
+    elif form == "peft":
+        from pipeline.formats import adapter
+
+        written = adapter.export(stored, out, dtype := dtype or "f32")
     else:
         from pipeline.formats import huggingface
 
@@ -44,6 +49,10 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
 @click.command("eval", epilog=MODEL_HELP)
 @click.argument("model")
 @click.option("--text", "texts", multiple=True, metavar="INPUT", help="[default: the run's held-out text]")
+@click.option("--source", help="For a translator: a file of sources or, with --text, their field.")
+@click.option("--target", help="Likewise, their right translations.")
+@click.option("--label", help="For a classifier: the field of --text that has the labels.  [default: the run's]")
+@beams_option
 @click.option("--context", type=click.IntRange(1), help="Tokens in a window.  [default: the model's, up to 8192]")
 @click.option("--stride", type=click.IntRange(1), help="Tokens from one window to the next.  [default: the context]")
 @click.option(
@@ -55,7 +64,10 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
 @reading_options
 @json_option
 def evaluate(model: str, tasks: tuple[str, ...], every_checkpoint: bool, as_json: bool, **settings: Any) -> None:
-    """Measure loss and bits per byte on text, or accuracy on tasks."""
+    """Measure loss on text, BLEU on pairs, or accuracy on labels and tasks."""
+    if bool(settings["source"]) != bool(settings["target"]):
+        raise click.UsageError("Give both --source and --target.")
+
     from pipeline.evaluate import command
 
     names = tuple(name for given in tasks for name in ([given] if Path(given).is_file() else given.split(",")) if name)
@@ -66,58 +78,12 @@ def evaluate(model: str, tasks: tuple[str, ...], every_checkpoint: bool, as_json
 def with_tasks_spread(result: dict[str, Any]) -> dict[str, Any]:
     """For a table."""
     if "checkpoints" in result:
-        return {"checkpoints": list(map(with_tasks_spread, result["checkpoints"]))}
+        rows = (
+            {name: row[name] for name in row if name not in ("labels", "signature")} for row in result["checkpoints"]
+        )
+        return {"checkpoints": list(map(with_tasks_spread, rows))}
     tasks = result.pop("tasks", {})
     return result | {f"{task} {name}": tasks[task][name] for task in tasks for name in tasks[task]}
-
-
-@click.command(epilog=MODEL_HELP)
-@click.argument("model")
-@click.option("--prompt", help="Text to continue.  [default: start a new document]")
-@click.option("--prompts", "prompts_file", metavar="INPUT", help="Continue each line of a text file, or each record.")
-@click.option("--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Prompts at a time.")
-@click.option("--max-tokens", type=click.IntRange(0), default=200, show_default=True, help="Most tokens to add.")
-@click.option("--temperature", type=click.FloatRange(0), default=0.8, show_default=True, help="0 is greedy.")
-@click.option("--top-k", type=click.IntRange(1), help="Sample among this many likeliest tokens.")
-@click.option(
-    "--top-p",
-    type=click.FloatRange(0, 1, min_open=True),
-    default=1.0,
-    help="Sample among the likeliest tokens that make up this probability.",
-)
-@click.option("--seed", type=click.IntRange(0, 2**63), help="Makes sampling repeatable.")
-@reading_options
-@json_option
-def generate(
-    model: str,
-    prompt: str | None,
-    prompts_file: str | None,
-    batch_size: int,
-    reading: Reading,
-    as_json: bool,
-    **settings: Any,
-) -> None:
-    """Continue a prompt, or a file of them. With --json, `text` and `ids` are the new part only."""
-    if prompt is not None and prompts_file:
-        raise click.UsageError("Give --prompt or --prompts, not both.")
-
-    from pipeline.data.reading.reader import read_texts
-    from pipeline.evaluate.generate import Sampling, Writer
-    from pipeline.formats.locate import open_model
-
-    by_line = reading._replace(split=reading.split or "line")
-    prompts = read_texts(prompts_file, by_line) if prompts_file else [prompt or ""]
-    writer, sampling = Writer(open_model(model)), Sampling(**settings)
-    results = zip(prompts, writer.write_all(prompts, sampling, batch_size), strict=True)
-    if as_json:
-        rows = [({"prompt": given} if prompts_file else {}) | new._asdict() for given, new in results]
-        show({"generations": rows} if prompts_file else rows[0], as_json)
-    elif prompts_file:
-        for given, new in results:
-            click.echo(f"{given}{new.text}\n")
-    else:
-        for text in chain(prompts, writer.stream(prompts[0], sampling), "\n"):
-            click.echo(text, nl=False)
 
 
 @click.command()
@@ -137,15 +103,30 @@ def report(runs: tuple[str, ...], out: Path | None, prompts: tuple[str, ...], as
 @click.option("--text", "texts", multiple=True, metavar="INPUT", help="Compare one or more tokenizers on this text.")
 @click.option("--dump", is_flag=True, help="Print each document of the shards as a JSON line with `text` and `ids`.")
 @click.option("--verify", is_flag=True, help="Read all of the shards, and compare their checksums.")
+@click.option("--attention", metavar="TEXT", help="Draw each head's attention on this text. --json gives the weights.")
+@click.option("--target", metavar="TEXT", help="With --attention, an encoder-decoder's output.  [default: its own]")
+@click.option("--out", type=Path, help="With --attention, the page.  [default: attention.html, unless --json]")
 @reading_options
 @json_option
 def inspect(
-    arguments: tuple[str, ...], reading: Reading, texts: tuple[str, ...], dump: bool, verify: bool, as_json: bool
+    arguments: tuple[str, ...],
+    reading: Reading,
+    texts: tuple[str, ...],
+    dump: bool,
+    verify: bool,
+    attention: str | None,
+    target: str | None,
+    out: Path | None,
+    as_json: bool,
 ) -> None:
     """Describe shards, a tokenizer, a model or a recipe."""
     from pipeline import inspection
 
-    if dump:
+    if attention is not None:
+        show(inspection.attention(arguments[0], attention, target, out, as_json), as_json)
+    elif out or target is not None:
+        raise click.UsageError("--out and --target go with --attention.")
+    elif dump:
         for document in inspection.dump(Path(arguments[0])):
             click.echo(json.dumps(document))
     else:

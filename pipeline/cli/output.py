@@ -24,7 +24,8 @@ def show(report: dict[str, Any], as_json: bool) -> None:
 
 
 def show_table(rows: list[dict[str, Any]]) -> None:
-    lines = [list(rows[0]), *([readable(value) for value in row.values()] for row in rows)]
+    cells = ([f"{value:.2%}" if name == "share" else readable(value) for name, value in row.items()] for row in rows)
+    lines = [list(rows[0]), *cells]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *others in lines:
         click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
@@ -33,6 +34,8 @@ def show_table(rows: list[dict[str, Any]]) -> None:
 def readable(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {readable(each)}" for name, each in value.items()) or "none"
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
     if isinstance(value, list):
         return " x ".join(map(readable, value))
     if isinstance(value, float):

@@ -82,8 +82,10 @@ def what_changed(before: list[Seen], now: list[tuple[int, InputFile]]) -> str | 
         if source != seen.source:
             return f"{file.path} has moved to another source, or between training and validation"
         if file.reading != seen.file.reading:
-            return f"{file.path} is now read with another field, split, encoding or skip_bad"
+            return f"{file.path} is now read with another field, label, split, encoding or skip_bad"
         if file != seen.file and not has_same_contents(file, seen):
+            if file.partner and file[:-1] == seen.file[:-1]:
+                return f"{file.partner.path} has changed"
             is_same_path = file.path == seen.file.path
             return f"{file.path} has changed" if is_same_path else f"{file.path} stands where {seen.file.path} did"
     return None
@@ -92,6 +94,6 @@ def what_changed(before: list[Seen], now: list[tuple[int, InputFile]]) -> str | 
 def has_same_contents(file: InputFile, seen: Seen) -> bool:
     if (file.size, file.format) != (seen.file.size, seen.file.format):
         return False
-    if file.is_remote or seen.file.is_remote:
-        return bool(file.stamp) and file.stamp == seen.file.stamp
+    if any(each and each.is_remote for each in (file, file.partner, seen.file, seen.file.partner)):
+        return bool(file.stamp) and (file.stamp, file.partner) == (seen.file.stamp, seen.file.partner)
     return file_checksum(measure(span)[0] for span in spans_of([file])) == seen.checksum

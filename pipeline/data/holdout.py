@@ -4,12 +4,14 @@ A block is a whole document, or a few thousand bytes of a long one. Neither the 
 order of the files has any say.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
+
+from pipeline.data.reading.model import Passages
 
 SHARE = 0.05
 MOST_BYTES = 2 << 20
@@ -40,6 +42,12 @@ def blocks_of(data: bytes) -> list[bytes]:
         blocks.append(data[start:stop])
         start = stop
     return blocks
+
+
+def blocks_in(passages: Passages) -> Iterator[list[bytes]]:
+    """Those of each document. An example is never cut."""
+    is_examples = bool(passages.targets or passages.labels)
+    return ([data] if is_examples else blocks_of(data) for data in passages.encoded)
 
 
 def chosen_line_ends(data: bytes) -> list[int]:

@@ -57,8 +57,8 @@ def pieces_of(corpus: Corpus, whole_documents: bool = False) -> list[Piece]:
 def findings(reader: Reader) -> dict[str, Any]:
     """What a spent reader found, in the form that a piece's result stores."""
     measures = [measure(span) for span in reader.spans]
-    for file in dict.fromkeys(span.file for span in reader.spans):
-        if not file.is_remote and describe(file.path, file.reading) != file:
+    for file in dict.fromkeys(each for span in reader.spans for each in (span.file, span.file.partner) if each):
+        if not file.is_remote and describe(file.path, file.reading) != file._replace(partner=None):
             raise UserError(f"{file.path} changed while it was being read. Run this again once it is complete.")
     return {"counts": reader.counts, "bad": reader.bad, "measures": measures}
 

@@ -47,9 +47,7 @@ def draw_sample(corpus: Corpus, shares: list[float] | None = None) -> Sample:
             held += [] if is_everything else [table[table[:, HASH] < SURELY_NOT_HELD_OUT, HASH]]
         documents += own
     for passages in Reader(list(spans_of(corpus.val.files))):
-        held.append(
-            holdout.table_of([block for data in passages.encoded for block in holdout.blocks_of(data)])[:, HASH]
-        )
+        held.append(holdout.table_of([block for blocks in holdout.blocks_in(passages) for block in blocks])[:, HASH])
 
     blocks = [block for blocks in documents for block in blocks]
     owners = np.repeat(np.arange(len(documents)), list(map(len, documents)))
@@ -70,9 +68,9 @@ def read_documents(files: list[InputFile], budget: int, sample: Sample) -> tuple
     for spans, quota in windows(files, budget):
         reader = Reader(spans, batch_bytes=WINDOW_BYTES)
         for passages in reader:
-            for data, (index, _) in zip(passages.encoded, passages.places, strict=True):
+            for uncut, (index, _) in zip(holdout.blocks_in(passages), passages.places, strict=True):
                 # A block that the span's edge cuts could be part of a held-out one.
-                blocks = holdout.blocks_of(data)[0 if passages.begins else 1 : None if passages.ends else -1]
+                blocks = uncut[0 if passages.begins else 1 : None if passages.ends else -1]
                 if passages.begins or last != spans[index].file:
                     documents.append([])
                 last = spans[index].file

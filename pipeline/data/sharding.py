@@ -12,6 +12,7 @@ from pipeline.data.account import account, tell
 from pipeline.data.columns import Column, ColumnWriter, describe_group
 from pipeline.data.corpus import VAL, Corpus, what_changed
 from pipeline.data.encoding import encode_piece
+from pipeline.data.labels import check_labels
 from pipeline.data.pieces import bad_records, inputs_seen, pieces_of, require_text, total_counts, write_bad_records
 from pipeline.data.shards import MANIFEST, Manifest, Shard, Shards, TokenSequence
 from pipeline.data.split import split
@@ -20,6 +21,7 @@ from pipeline.data.work import Share, Work
 from pipeline.errors import UserError
 from pipeline.files import WORK, claim, write_text
 
+KIND_NAMES = {"text": "plain text", "pairs": "pairs", "labels": "labelled text"}
 ARRAY_FOLDER = re.compile(r"shard-\d{5,}|heldout|skipped|dropped")
 
 
@@ -27,6 +29,7 @@ def shard(corpus: Corpus, tokenizer: Tokenizer, out: Path, share: Share) -> dict
     """A part only tokenizes its own pieces. Without one, this does whatever is left, and writes the manifest."""
     if out.resolve() in corpus.shard_folders:
         raise UserError(f"{out} is both an input and the output. Name another folder for the output.")
+    kind_of_data(corpus)
     for folder in corpus.shard_folders:
         Shards(folder).require_tokenizer(tokenizer)
         Shards(folder).check(contents=False)
@@ -45,6 +48,16 @@ def shard(corpus: Corpus, tokenizer: Tokenizer, out: Path, share: Share) -> dict
     tell(summary)
     say(f"Sharded into {summary['tokens']:,} tokens, {summary['heldout_tokens']:,} of them held out.")
     return summary
+
+
+def kind_of_data(corpus: Corpus) -> str:
+    """Text, pairs or labels. All of the inputs must be of one kind."""
+    kinds = {file.reading.kind: file.path for _, file in corpus.files()}
+    kinds |= {Shards(folder).kind: str(folder) for folder in corpus.shard_folders}
+    if len(kinds) > 1:
+        listing = " and ".join(f"{path} as {KIND_NAMES[kind]}" for kind, path in kinds.items())
+        raise UserError(f"One run has one kind of data, but it would read {listing}. Give them all the same keys.")
+    return next(iter(kinds), "text")
 
 
 def finished(folder: Path) -> Shards | None:
@@ -76,8 +89,15 @@ def assemble(work: Work, corpus: Corpus, tokenizer: Tokenizer, out: Path) -> Non
     results = work.results()
     require_text(work.pieces, results)
     linked = linked_shards(corpus)
+    check_labels(work.pieces, results, [label for each in linked if each.source != VAL for label in each.labels])
     made = [
-        Shard(str(folder.absolute() / str(number)), piece.source, each["text_bytes"], columns_of(each))
+        Shard(
+            str(folder.absolute() / str(number)),
+            piece.source,
+            each["text_bytes"],
+            columns_of(each),
+            tuple(each["labels"]),
+        )
         for piece, folder, result in zip(work.pieces, work.folders, results, strict=True)
         for number, each in enumerate(result["shards"])
     ]

@@ -17,6 +17,7 @@ from xxhash import xxh3_64_hexdigest
 
 from pipeline.data.columns import Column
 from pipeline.data.corpus import VAL, Seen
+from pipeline.data.labels import in_order
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import UserError
@@ -27,6 +28,8 @@ MOST_OPEN_ARRAYS = 128
 # Larger folders have only their sizes checked at each start. `inspect --verify` reads everything.
 CHECKSUMMED_BYTES = 1 << 30
 FINGERPRINT_TOKENS = 64
+# What shards of examples have besides.
+KIND_COLUMNS = {"pairs": "source_lengths", "labels": "labels"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Shard:
     source: int
     text_bytes: int
     columns: dict[str, Column]
+    labels: tuple[str, ...] = ()  # what the numbers in its column of labels stand for
 
     @property
     def tokens(self) -> int:
@@ -161,6 +165,14 @@ class Shards:
         # Those whose held-out text makes up the held-out loss.
         self.scored_sources = [VAL] if VAL in self.sources else list(self.sources)
 
+    @property
+    def kind(self) -> str:
+        return next((kind for kind, name in KIND_COLUMNS.items() if name in self.manifest.shards[0].columns), "text")
+
+    @property
+    def labels(self) -> list[str]:
+        return in_order(label for shard in self.manifest.shards for label in shard.labels)
+
     def columns(self) -> list[Column]:
         return [
             *(each for shard in self.manifest.shards for each in shard.columns.values()),
@@ -180,6 +192,7 @@ class Shards:
     def digest(self) -> str:
         """Equal for folders that would train the same model."""
         checksums = [self.manifest.tokenizer, *(column.checksum for column in self.columns())]
+        checksums += [label for shard in self.manifest.shards for label in shard.labels]
         return xxh3_64_hexdigest(repr((checksums, self.sources)).encode())
 
     @cached_property
@@ -229,4 +242,5 @@ class Shards:
             "heldout_tokens": self.heldout_tokens,
             "vocab_size": self.manifest.vocab_size,
             "shards": len(shards),
+            "kind": self.kind,
         } | self.manifest.account

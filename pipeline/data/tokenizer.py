@@ -12,6 +12,8 @@ import tokenizers
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
+from models.traits import BERT_TOKENS
+from pipeline.errors import UserError
 from pipeline.files import write_json, write_text
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -82,6 +84,15 @@ class Tokenizer:
         except ValueError:
             return None
         return fast if ids == self.reference.encode(PROBE, add_special_tokens=False).ids else None
+
+    def bert_id(self, role: str) -> int:
+        found = next((each for each, token in self.controls.items() if token == BERT_TOKENS[role]), None)
+        if found is None:
+            raise UserError(
+                f"bert needs the special token {BERT_TOKENS[role]}, which this tokenizer lacks. Let the run train its "
+                f"own, or train one with --special '{' '.join(BERT_TOKENS.values())}'."
+            )
+        return found
 
     def encode(self, text: str) -> list[int]:
         return self.encode_all([text])[0].tolist()

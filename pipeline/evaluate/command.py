@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from models.traits import USUAL_BEAMS
 from pipeline.console import say
-from pipeline.data.reading.inputs import find_inputs
+from pipeline.data.reading.inputs import Inputs, find_aligned, find_inputs
 from pipeline.data.reading.model import Reading
 from pipeline.errors import UserError
-from pipeline.evaluate import scores, text
+from pipeline.evaluate import examples, masked, scores, text
 from pipeline.evaluate.task_files import is_task_file
 from pipeline.extras import require_extra
 from pipeline.formats.locate import open_model
@@ -17,10 +18,22 @@ from pipeline.formats.stored import StoredModel, from_checkpoint
 from pipeline.recipe.load import folder_of
 from pipeline.train.checkpoint import Damaged, measure, newest_first
 
+FOR_SOME_MODELS = {
+    "source": ["pairs"],
+    "beams": ["pairs"],
+    "label": ["labels"],
+    "context": ["next_token", "masked"],
+    "stride": ["next_token"],
+}
+
 
 class Exam(NamedTuple):
     texts: tuple[str, ...]
     reading: Reading
+    source: str | None
+    target: str | None
+    label: str | None
+    beams: int | None
     context: int | None
     stride: int | None
     tasks: tuple[str, ...]
@@ -28,12 +41,31 @@ class Exam(NamedTuple):
     shots: int | None
 
 
+def inputs_of(exam: Exam) -> Inputs:
+    if exam.source and exam.target and not exam.texts:
+        return find_aligned(exam.source, exam.target, exam.reading._replace(field="source", target="target"))
+    field = exam.source or exam.reading.field
+    return find_inputs(exam.texts, exam.reading._replace(field=field, target=exam.target, label=exam.label))
+
+
+def score_inputs(exam: Exam, found: Inputs, stored: StoredModel) -> dict[str, Any]:
+    """Each kind of model has figures of its own."""
+    for option, objectives in FOR_SOME_MODELS.items():
+        if getattr(exam, option):
+            stored.require(f"--{option}", *objectives)
+    if stored.config.reads_examples:
+        return examples.evaluate(stored, found, exam.beams or USUAL_BEAMS)
+    context = text.context_for(stored, exam.context, exam.stride)
+    if stored.config.objective == "masked":
+        return masked.evaluate(stored, found, context)
+    return text.evaluate(stored, found, context, exam.stride)
+
+
 def parts_of(exam: Exam) -> Iterator[tuple[str, object, Callable[[StoredModel], dict[str, Any]]]]:
     """Each part's kind, what decides its result, and the way to get that."""
-    if exam.texts or not exam.tasks:
-        question = repr(find_inputs(exam.texts, exam.reading)), exam.context, exam.stride
-        settings = {name: getattr(exam, name) for name in ("texts", "reading", "context", "stride")}
-        yield "text", question, partial(text.evaluate, **settings)
+    if exam.texts or exam.source or not exam.tasks:
+        found = inputs_of(exam)
+        yield "text", (repr(found), exam.context, exam.stride, exam.beams), partial(score_inputs, exam, found)
     if exam.tasks:
         require_extra("eval", "lm_eval", "--tasks")
         from pipeline.evaluate.tasks import run_tasks

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from tokenizers.decoders import DecodeStream
@@ -24,6 +24,7 @@ class Sampling:
     top_p: float = 1.0
     seed: int | None = None
     max_tokens: int = 200
+    beams: int = 1  # for an encoder-decoder, which then does not sample
 
 
 class Continuation(NamedTuple):
@@ -52,14 +53,20 @@ def pick(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
 
 @torch.inference_mode()
 def next_ids(
-    model: Decoder, prompts: list[list[int]], sampling: Sampling, vocab_size: int, wanted: set[int], first: int = 0
+    model: Decoder,
+    prompts: list[list[int]],
+    sampling: Sampling,
+    vocab_size: int,
+    wanted: set[int],
+    first: int = 0,
+    source: tuple[Tensor, ...] = (),
 ) -> Iterator[tuple[int, int]]:
     """Yields a prompt's index and its next id, for as long as the caller leaves that index in `wanted`.
 
     Past the context, each token is predicted afresh from the latest that fit. `first` numbers the prompts, each of
-    which has a random stream of its own.
+    which has a random stream of its own. With an encoder's `source`, the text must stay within the context.
     """
-    context, device = model.config.max_context, model.head.weight.device
+    context, device = model.config.max_context, model.device
     seed = torch.Generator().seed() >> 1 if sampling.seed is None else sampling.seed
     generators = [torch.Generator().manual_seed((seed + 1_000_003 * (first + n)) % 2**63) for n in range(len(prompts))]
     texts, rows = list(map(list, prompts)), sorted(wanted)
@@ -77,6 +84,7 @@ def next_ids(
             padding = torch.tensor([longest - len(tail) for tail in tails], device=device)
             capacity = min(longest + sampling.max_tokens - done, context)
             cache = Cache(len(model.blocks), capacity, longest, padding, model.head.weight.dtype)
+            cache.source = source
             logits = predict()
         else:
             latest = torch.tensor([texts[row][-1:] for row in rows], device=device)
@@ -102,7 +110,7 @@ class Writer:
     """A loaded model that continues text."""
 
     def __init__(self, stored: StoredModel, model: Decoder | None = None) -> None:
-        self.stored, self.tokenizer, self.model = stored, stored.tokenizer, model or stored.load()
+        self.stored, self.tokenizer, self.model = stored, stored.tokenizer, model or cast(Decoder, stored.load())
 
     def ids_of(self, prompt: str) -> list[int]:
         ids = self.tokenizer.encode(prompt)

@@ -18,10 +18,10 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from pipeline.console import progress
 from pipeline.errors import UserError
 from pipeline.evaluate.generate import Sampling, Writer
-from pipeline.evaluate.heldout import Window, groups, padded
 from pipeline.evaluate.task_files import is_task_file, task_of
 from pipeline.evaluate.text import BATCH_TOKENS
 from pipeline.formats.stored import StoredModel
+from pipeline.objectives.heldout import groups, stacked
 
 GENERATION_BATCH = 16
 # The harness's own default.
@@ -56,12 +56,12 @@ class HarnessModel(TemplateLM):
         for index, (_text, given, wanted) in enumerate(requests):
             ids = ((given or [self.prefix_token_id]) + wanted)[-self.context - 1 :]
             askers[tuple(ids[:-1]) or (self.prefix_token_id,)].append((index, wanted[-self.context :]))
-        inputs, device = sorted(askers, key=len, reverse=True), model.head.weight.device
+        inputs, device = sorted(askers, key=len, reverse=True), model.device
         results = [(0.0, True)] * len(requests)
         with progress("tasks") as show:
             for group in groups(list(map(len, inputs)), BATCH_TOKENS[device.type]):
                 rows = inputs[group]
-                hidden = model.hidden(padded([Window(np.array([*ids, 0])) for ids in rows], len(rows[0]))[0].to(device))
+                hidden = model.hidden(stacked(list(map(np.array, rows))).to(device))
                 asked = [(row, len(ids), *each) for row, ids in enumerate(rows) for each in askers[ids]]
                 states = torch.cat([hidden[row, end - len(wanted) : end] for row, end, _, wanted in asked])
                 targets = torch.tensor([token for *_, wanted in asked for token in wanted], dtype=torch.int64)
@@ -104,6 +104,7 @@ class HarnessModel(TemplateLM):
 
 def run_tasks(stored: StoredModel, names: Sequence[str], limit: int | None, shots: int | None) -> dict[str, Any]:
     """Each task's metrics, by its name."""
+    stored.require("--tasks", "next_token")
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     evaluator.get_git_commit_hash = lambda: None  # Outside a repository, git would print an error.
     own = [name for name in names if not is_task_file(name)]

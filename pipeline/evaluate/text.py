@@ -1,7 +1,7 @@
 """`eval --text`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,39 +12,50 @@ import torch
 from models.layers.head import UNSCORED
 from pipeline.console import amount, progress
 from pipeline.data.account import account, tell
-from pipeline.data.reading.inputs import find_inputs
-from pipeline.data.reading.model import Reading
+from pipeline.data.reading.inputs import Inputs
 from pipeline.data.reading.reader import Reader, spans_of
+from pipeline.data.sharding import KIND_NAMES
 from pipeline.data.shards import Shards
 from pipeline.data.tokenizer import Tokenizer
 from pipeline.data_stages import find_corpus, shards_folder
 from pipeline.errors import UserError
-from pipeline.evaluate.heldout import HeldOut, Score, Window, Windowing
 from pipeline.formats.stored import StoredModel
 from pipeline.hardware import keep_freed_memory
+from pipeline.objectives.heldout import HeldOut, Score, Window, Windowing
 
 BATCH_TOKENS = {"cuda": 32_768, "cpu": 1024}
 MOST_USUAL_CONTEXT = 8192
 
 
-def evaluate(
-    stored: StoredModel, texts: Sequence[str], reading: Reading, context: int | None, stride: int | None
-) -> dict[str, Any]:
-    """Scores text files whole, and of shard folders their held-out text."""
-    found = find_inputs(texts, reading)
+def context_for(stored: StoredModel, context: int | None, stride: int | None) -> int:
     context = context or min(stored.config.context, MOST_USUAL_CONTEXT)
     if context > stored.config.max_context or (stride or 0) > context:
         raise UserError(f"--context can be at most {stored.config.max_context:,}, and --stride at most the context.")
+    return context
+
+
+def shards_to_score(stored: StoredModel, found: Inputs, kind: str) -> Iterator[Shards]:
+    """The folders among the inputs or, with no inputs, the run's own."""
+    for shards in map(Shards, found.shard_folders or ([] if found.files else [own_shards(stored)])):
+        shards.require_tokenizer(stored.tokenizer)
+        if shards.kind != kind:
+            raise UserError(
+                f"{shards.folder} holds {KIND_NAMES[shards.kind]}, and this model needs {KIND_NAMES[kind]}."
+            )
+        yield shards
+
+
+def evaluate(stored: StoredModel, found: Inputs, context: int, stride: int | None = None) -> dict[str, Any]:
+    """Scores text files whole, and of shard folders their held-out text."""
     windowing = Windowing(stored.lead_id, context, stride or context)
     held_out = []
-    for shards in map(Shards, found.shard_folders if texts else [own_shards(stored)]):
-        shards.require_tokenizer(stored.tokenizer)
+    for shards in shards_to_score(stored, found, "text"):
         held_out += [HeldOut.of_shards(shards, source, windowing) for source in shards.scored_sources]
     reader = Reader(list(spans_of(found.files)))
     size = found.size + sum(part.text_bytes for part in held_out)
     keep_freed_memory()
     model = stored.load()
-    device = model.head.weight.device
+    device = model.device
     total = Score(0.0, 0, 0.0)
     with torch.inference_mode(), progress("eval") as show:
         for part in chain(held_out, text_parts(reader, stored.tokenizer, windowing)):
@@ -56,7 +67,8 @@ def evaluate(
                 show(min(share, 1), f"{amount(total.tokens + done)} tokens")
             total = Score.pooled([total, part.score(nats)])
     if not total.tokens:
-        raise UserError(f"{', '.join(texts)} holds no text: it is empty. Name an input with text in it.")
+        name = found.files[0].path if found.files else "The held-out split"
+        raise UserError(f"{name} holds no text: it is empty. Name an input with text in it.")
     if found.files:
         tell(account(reader.counts, found.left_out))
     figures = {"loss": total.loss, "perplexity": math.exp(total.loss), "bpb": total.bpb}

@@ -14,6 +14,12 @@ from pipeline.formats.hub import HUB_NAME
 from pipeline.formats.stored import StoredModel
 from pipeline.train.checkpoint import Checkpoint
 
+USES = {
+    "next_token": ("text-generation", "continues text"),
+    "pairs": ("translation", "turns a source text into a target"),
+    "masked": ("fill-mask", "fills masks"),
+    "labels": ("text-classification", "labels text"),
+}
 PATH_KEYS = ("model.init_from", "tokenizer.name", "train.continue_from")
 UNPUBLISHED = ("out", "sample", "trackers", "data.train", "data.val", "slurm.", "checkpoint.", "clean.against")
 
@@ -33,10 +39,11 @@ def table(rows: list[dict[str, Any]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def model_card(stored: StoredModel) -> str:
+def model_card(stored: StoredModel, library: str = "transformers") -> str:
     config, checkpoint = stored.config, stored.checkpoint
     base = checkpoint.recipe.model.init_from if checkpoint else None if Path(stored.name).exists() else stored.name
-    header: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["fromzero"]}
+    tag, use = USES[config.objective]
+    header: dict[str, Any] = {"library_name": library, "pipeline_tag": tag, "tags": ["fromzero"]}
     if base and HUB_NAME.fullmatch(base):
         header["base_model"] = base.partition("@")[0]
     size = amount(models.outline(config).parameter_count())
@@ -44,7 +51,7 @@ def model_card(stored: StoredModel) -> str:
         f"---\n{yaml.safe_dump(header)}---",
         f"# A {config.family} language model of {size} parameters",
         f"It has {config.layers} layers of width {config.width}, a vocabulary of {config.vocab_size:,} and a context "
-        f"of {config.max_context:,} tokens. It continues text, and was {'trained' if checkpoint else 'converted'} "
+        f"of {config.max_context:,} tokens. It {use}, and was {'trained' if checkpoint else 'converted'} "
         "with fromzero.",
     ]
     return "\n\n".join(sections + (training_sections(checkpoint) if checkpoint else [])) + "\n"
@@ -61,8 +68,8 @@ def training_sections(checkpoint: Checkpoint) -> list[str]:
     )
     data = [{"source": name, "share": f"{float(share):.1%}", "tokens": f"{size:,}"} for name, share, size in rows]
     results = {"steps": f"{position.step:,}", "tokens seen": f"{position.step * recipe.train.batch_tokens:,}"}
-    if position.val_loss is not None:
-        results |= {"held-out loss": f"{position.val_loss:.4f}", "held-out bits per byte": f"{position.val_bpb:.4f}"}
+    figures = {"held-out loss": position.val_loss, "held-out bits per byte": position.val_bpb}
+    results |= {name: f"{value:.4f}" for name, value in figures.items() if value is not None}
     for row in task_scores(checkpoint.run):
         if row["step"] == position.step:
             results[f"{row['task']}: {row['metric']}"] = f"{row['value']:.4g}"

@@ -15,7 +15,7 @@ from gguf import GGMLQuantizationType as Type
 from torch import Tensor
 
 from models.config import ModelConfig
-from models.layers.attention import rotary_frequencies
+from models.layers.positions import rotary_frequencies
 from pipeline.errors import UserError
 from pipeline.files import SIGNATURE, is_replaceable, replacing, write_text
 from pipeline.formats.gguf_vocabulary import add_vocabulary, split_name

@@ -14,11 +14,13 @@ from torch import Tensor
 
 import models
 from models.config import ModelConfig
+from models.layers.positions import sinusoids
+from models.traits import traits_of
 from pipeline.data.tokenizer import TOKENIZER_FILE
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.errors import UserError
 from pipeline.files import read_json
-from pipeline.formats.names import FAMILIES, LLAMA3_ROPE, Family, links
+from pipeline.formats.names import BERT_CLASSIFIER, FAMILIES, LLAMA3_ROPE, Family, links
 from pipeline.formats.stored import StoredModel
 
 CONFIG_FILE = "config.json"
@@ -27,7 +29,17 @@ INDEX_FILE = "model.safetensors.index.json"
 # In any family, these must be absent or have these values.
 UNIMPLEMENTED = {"quantization_config": None, "auto_map": None, "partial_rotary_factor": 1, "rope_interleaved": False}
 # Old releases of transformers saved these constants among the weights.
-BUFFERS = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")
+BUFFERS = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq|position_ids)")
+# Other names of tied tensors, and old names.
+TIED = re.compile(r"cls\.predictions\.decoder\.\w+")
+OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+OTHER_VALUES: dict[str, dict[str, list[Any]]] = {
+    "gpt2": {"activation_function": ["gelu_pytorch_tanh"]},
+    "bert": {
+        "architectures": [["BertForMaskedLM"], ["BertModel"], [BERT_CLASSIFIER]],
+        "problem_type": ["single_label_classification"],
+    },
+}
 STORED_TYPES = {"F32": "f32", "BF16": "bf16", "F16": "f16"}
 
 
@@ -49,7 +61,12 @@ def read_config(folder: Path, name: str) -> ModelConfig:
     values = {field: settings[key] for key, field in keys.items() if key in settings} | {"family": ours}
     try:
         usual = {"kv_heads": values["heads"], "ffn_width": 4 * values["width"], "context": values["max_context"]}
-        return TypeAdapter(ModelConfig).validate_python(usual | values | {"qkv_bias": ours == "gpt"})
+        usual |= {"qkv_bias": True} | traits_of(ours).fixed
+        if settings.get("architectures") == [BERT_CLASSIFIER]:
+            labels = settings.get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
+            # One output is a regression, and then there is no second label to look up.
+            usual["labels"] = [labels[str(number)] for number in range(max(len(labels), 2))]
+        return TypeAdapter(ModelConfig).validate_python(usual | values)
     except (KeyError, TypeError, ArithmeticError, ValidationError) as error:
         raise UserError(f"{folder / CONFIG_FILE} does not give a whole shape ({error}). Restore it.") from None
 
@@ -58,7 +75,11 @@ def unimplemented(settings: dict[str, Any], family: Family) -> list[str]:
     allowed = {key: [value] for key, value in (UNIMPLEMENTED | family.fixed).items()}
     allowed["architectures"] = [[family.architecture]]
     allowed["rope_type"] = ["default", "llama3"]
-    allowed["activation_function"] = ["gelu_new", "gelu_pytorch_tanh"]
+    for key, values in OTHER_VALUES.get(family.model_type, {}).items():
+        allowed[key] = allowed.get(key, []) + values
+    # Where they have two settings for one of ours, both must agree.
+    ours = {field: settings[key] for key, field in family.settings.items() if key in settings and field != "dropout"}
+    allowed |= {key: [ours[field]] for key, field in family.settings.items() if field in ours}
     allowed["layer_types"] = [["full_attention"] * len(settings.get("layer_types", ()))]
     return [
         f"{key}={json.dumps(settings[key])[:80]}"
@@ -75,8 +96,19 @@ def weight_files(folder: Path) -> list[str]:
     return []
 
 
-def open_tensors(folder: Path, name: str, prefix: str) -> dict[str, tuple[Any, str]]:
-    """For each of their names, an open file and the key in it. GPT-2's own file leaves the prefix out."""
+def constants(config: ModelConfig) -> dict[str, Tensor]:
+    """Tensors that their class stores, and ours does not need."""
+    if config.family == "decoder":  # OPT's positions begin at row 2.
+        return {
+            "model.decoder.embed_positions.weight": sinusoids(
+                torch.arange(-2, config.max_context), config.width
+            ).float()
+        }
+    return {"final_logits_bias": torch.zeros(1, config.vocab_size)} if config.family == "transformer" else {}
+
+
+def open_tensors(folder: Path, name: str, tops: list[str]) -> dict[str, tuple[Any, str]]:
+    """For each of their names, an open file and the key in it. A body that was saved alone leaves out `tops[0]`."""
     if not (files := weight_files(folder)):
         raise UserError(
             f"{name} has no {WEIGHTS_FILE}. Pickled weights, such as pytorch_model.bin, can run code and are never "
@@ -89,26 +121,42 @@ def open_tensors(folder: Path, name: str, prefix: str) -> dict[str, tuple[Any, s
         except (SafetensorError, FileNotFoundError) as error:
             raise UserError(f"{folder / file_name} is missing, cut off or damaged ({error}). Fetch it again.") from None
         for key in file.offset_keys():
-            tensors[key if key.startswith((prefix, "lm_head.")) else prefix + key] = file, key
-    return {theirs: place for theirs, place in tensors.items() if not BUFFERS.fullmatch(theirs)}
+            theirs = key if key.partition(".")[0] in tops else f"{tops[0]}.{key}"
+            for old, new in OLD_ENDINGS.items():
+                theirs = theirs.replace(old, new)
+            tensors[theirs] = file, key
+    return {
+        theirs: place for theirs, place in tensors.items() if not (BUFFERS.fullmatch(theirs) or TIED.fullmatch(theirs))
+    }
 
 
 def read_model(folder: Path, name: str) -> StoredModel:
     config = read_config(folder, name)
-    tensors = open_tensors(folder, name, next(iter(FAMILIES[config.family].modules)).partition(".")[0] + ".")
+    family, fixed = FAMILIES[config.family], constants(config)
+    tensors = open_tensors(folder, name, [each.partition(".")[0] for each in (*family.modules, *fixed, "lm_head")])
 
     def read(theirs: str) -> Tensor:
         file, key = tensors[theirs]
         return file.get_tensor(key)
 
+    for theirs, wanted_values in fixed.items():
+        if theirs in tensors and not (
+            (values := read(theirs)).shape == wanted_values.shape
+            and values.allclose(wanted_values.to(values), atol=1e-6)
+        ):
+            raise UserError(
+                f"{name} has learnt its {theirs}, which is not implemented. Use a model that fromzero wrote."
+            )
+        tensors.pop(theirs, None)
     if config.tie_embeddings and "lm_head.weight" in tensors:
-        table = next(iter(FAMILIES[config.family].modules)) + ".weight"
+        table = next(iter(family.modules)) + ".weight"
         if table not in tensors or torch.equal(read(table), read("lm_head.weight")):
             tensors.setdefault(table, tensors.pop("lm_head.weight"))
         else:  # as transformers does
             config = replace(config, tie_embeddings=False)
     shapes = {ours: list(each.shape) for ours, each in models.outline(config).named_parameters()}
-    wanted = links(config, set(shapes))
+    every = links(config, set(shapes))
+    wanted = [link for link in every if link.theirs in tensors or link.ours[0].partition(".")[0] not in family.optional]
     expected = {link.theirs: link.shape(shapes) for link in wanted}
     found = {theirs: file.get_slice(key) for theirs, (file, key) in tensors.items()}
     for theirs in sorted(expected | found):
@@ -122,7 +170,8 @@ def read_model(folder: Path, name: str) -> StoredModel:
     link_of = {ours: link for link in wanted for ours in link.ours}
 
     def weight(ours: str) -> Tensor:
-        link = link_of[ours]
+        if not (link := link_of.get(ours)):
+            raise UserError(f"{name} was saved without its {ours}. It can serve only as a model.init_from.")
         values = read(link.theirs)
         return (values.t() if link.transposed else values).chunk(len(link.ours))[link.ours.index(ours)]
 
@@ -130,8 +179,12 @@ def read_model(folder: Path, name: str) -> StoredModel:
     if tokenizer.vocab_size > config.vocab_size:
         raise UserError(f"{name}'s tokenizer has ids past the model's {config.vocab_size:,}. Restore its own.")
     types = {STORED_TYPES[each.get_dtype()] for each in found.values()}
-    config = replace(config, start_id=start_id_of(folder))
-    return StoredModel(config, tokenizer, weight, types.pop() if len(types) == 1 else "f32", name=name, folder=folder)
+    if config.objective == "next_token":
+        config = replace(config, start_id=start_id_of(folder))
+    elif read_json(folder / CONFIG_FILE).get("decoder_start_token_id") not in (None, tokenizer.end_id):
+        raise UserError(f"{name}'s decoder starts from another token than its last, which is not implemented.")
+    dtype, lacking = types.pop() if len(types) == 1 else "f32", frozenset(shapes.keys() - link_of.keys())
+    return StoredModel(config, tokenizer, weight, dtype, name=name, folder=folder, lacking=lacking)
 
 
 def start_id_of(folder: Path) -> int | None:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from models.config import ModelConfig
+from pipeline.errors import UserError
 
 
 class Family(NamedTuple):
@@ -13,6 +14,7 @@ class Family(NamedTuple):
     defaults: dict[str, Any]  # what a key means when it is absent, where that is not our default
     modules: dict[str, list[str]]  # their module, and those of ours that it joins; {} is a block's number
     transposed: bool = False  # GPT-2 stores the matrices of its blocks as (in, out)
+    optional: tuple[str, ...] = ()  # modules of ours that an imported model may be without
 
 
 GPT = Family(
@@ -52,15 +54,18 @@ GPT = Family(
     },
     transposed=True,
 )
+USUAL_SETTINGS = {
+    "vocab_size": "vocab_size",
+    "max_position_embeddings": "max_context",
+    "num_hidden_layers": "layers",
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+}
 LLAMA = Family(
     "LlamaForCausalLM",
     "llama",
-    {
-        "vocab_size": "vocab_size",
-        "max_position_embeddings": "max_context",
-        "num_hidden_layers": "layers",
-        "hidden_size": "width",
-        "num_attention_heads": "heads",
+    USUAL_SETTINGS
+    | {
         "num_key_value_heads": "kv_heads",
         "head_dim": "head_width",
         "intermediate_size": "ffn_width",
@@ -97,7 +102,96 @@ QWEN3 = Family(
         "model.layers.{}.self_attn.k_norm": ["blocks.{}.attention.key_norm"],
     },
 )
-FAMILIES = {"gpt": GPT, "llama": LLAMA, "qwen3": QWEN3}
+
+
+def post_norm_blocks(theirs: str, ours: str, **attentions: str) -> dict[str, list[str]]:
+    """Marian and OPT name these alike."""
+    modules = {"fc1": "feed_forward.up", "fc2": "feed_forward.down", "final_layer_norm": "feed_forward_norm"}
+    for attention, our_attention in ({"self_attn": "attention"} | attentions).items():
+        parts = {"q_proj": "query", "k_proj": "key", "v_proj": "value", "out_proj": "output"}
+        modules |= {f"{attention}.{part}": f"{our_attention}.{our_part}" for part, our_part in parts.items()}
+        modules[f"{attention}_layer_norm"] = f"{our_attention}_norm"
+    return {f"{theirs}.{{}}.{module}": [f"{ours}.{{}}.{our_module}"] for module, our_module in modules.items()}
+
+
+DECODER = Family(
+    "OPTForCausalLM",
+    "opt",
+    USUAL_SETTINGS | {"word_embed_proj_dim": "width", "ffn_dim": "ffn_width", "dropout": "dropout"},
+    {
+        "do_layer_norm_before": False,
+        "activation_function": "relu",
+        "enable_bias": True,
+        "layer_norm_elementwise_affine": True,
+        "tie_word_embeddings": False,
+    },
+    {"do_layer_norm_before": True, "tie_word_embeddings": True},
+    {"model.decoder.embed_tokens": ["embedding"], "lm_head": ["head"]}
+    | post_norm_blocks("model.decoder.layers", "blocks"),
+)
+TRANSFORMER = Family(
+    "MarianMTModel",
+    "marian",
+    {"vocab_size": "vocab_size", "max_position_embeddings": "max_context", "d_model": "width", "dropout": "dropout"}
+    | {
+        f"{side}_{theirs}": ours
+        for side in ("encoder", "decoder")
+        for theirs, ours in {"layers": "layers", "attention_heads": "heads", "ffn_dim": "ffn_width"}.items()
+    },
+    {
+        "activation_function": "relu",
+        "scale_embedding": True,
+        "share_encoder_decoder_embeddings": True,
+        "tie_word_embeddings": True,
+        "is_encoder_decoder": True,
+    },
+    {"activation_function": "gelu", "scale_embedding": False},
+    {"model.shared": ["embedding"]}
+    | post_norm_blocks("model.encoder.layers", "encoder_blocks")
+    | post_norm_blocks("model.decoder.layers", "blocks", encoder_attn="cross_attention"),
+)
+BERT = Family(
+    "BertForPreTraining",
+    "bert",
+    USUAL_SETTINGS
+    | {
+        "intermediate_size": "ffn_width",
+        "layer_norm_eps": "norm_eps",
+        "hidden_dropout_prob": "dropout",
+        "attention_probs_dropout_prob": "dropout",
+    },
+    {
+        "hidden_act": "gelu",
+        "position_embedding_type": "absolute",
+        "type_vocab_size": 2,
+        "is_decoder": False,
+        "tie_word_embeddings": True,
+    },
+    {"layer_norm_eps": 1e-12, "max_position_embeddings": 512},
+    {
+        "bert.embeddings.word_embeddings": ["embedding"],
+        "bert.embeddings.position_embeddings": ["positions"],
+        "bert.embeddings.token_type_embeddings": ["segments"],
+        "bert.embeddings.LayerNorm": ["embedding_norm"],
+        "bert.encoder.layer.{}.attention.self.query": ["blocks.{}.attention.query"],
+        "bert.encoder.layer.{}.attention.self.key": ["blocks.{}.attention.key"],
+        "bert.encoder.layer.{}.attention.self.value": ["blocks.{}.attention.value"],
+        "bert.encoder.layer.{}.attention.output.dense": ["blocks.{}.attention.output"],
+        "bert.encoder.layer.{}.attention.output.LayerNorm": ["blocks.{}.attention_norm"],
+        "bert.encoder.layer.{}.intermediate.dense": ["blocks.{}.feed_forward.up"],
+        "bert.encoder.layer.{}.output.dense": ["blocks.{}.feed_forward.down"],
+        "bert.encoder.layer.{}.output.LayerNorm": ["blocks.{}.feed_forward_norm"],
+        "bert.pooler.dense": ["pooler"],
+        "cls.seq_relationship": ["next_sentence"],
+        "cls.predictions.transform.dense": ["transform"],
+        "cls.predictions.transform.LayerNorm": ["transform_norm"],
+        "cls.predictions": ["head"],
+        "classifier": ["classifier"],
+    },
+    optional=("pooler", "next_sentence", "transform", "transform_norm", "head"),
+)
+BERT_CLASSIFIER = "BertForSequenceClassification"
+FAMILIES = {"gpt": GPT, "llama": LLAMA, "qwen3": QWEN3, "decoder": DECODER, "transformer": TRANSFORMER, "bert": BERT}
 LLAMA3_ROPE = {
     "factor": "rope_factor",
     "original_max_position_embeddings": "rope_original_context",
@@ -118,8 +212,14 @@ class Link(NamedTuple):
         return shape[::-1] if self.transposed else shape
 
 
+def family_of(config: ModelConfig) -> Family:
+    if config.family not in FAMILIES:
+        raise UserError(f"transformers has no class for the {config.family} family. Use `--until train`.")
+    return FAMILIES[config.family]
+
+
 def links(config: ModelConfig, parameter_names: set[str]) -> list[Link]:
-    family = FAMILIES[config.family]
+    family = family_of(config)
     found = []
     for theirs, ours in family.modules.items():
         in_block = "{}" in theirs

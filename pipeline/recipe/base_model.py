@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
+from models.traits import traits_of
 from pipeline.errors import UserError
 from pipeline.files import kind_of
 from pipeline.formats import hub
@@ -16,7 +17,9 @@ from pipeline.recipe.frozen import changes
 from pipeline.recipe.schema import Model, Recipe
 
 # These are the run's own to choose.
-FREE = ("context", "dropout")
+FREE = ("context", "dropout", "label_smoothing", "labels", "lora")
+# These are the base's unless they are given, for a longer context.
+STRETCHED = ("model.rope_", "model.max_context")
 
 
 def open_base(recipe: Recipe) -> StoredModel:
@@ -42,12 +45,23 @@ def with_shape_of(given: Recipe, base: StoredModel) -> Recipe:
     recipe, config = given.model_copy(deep=True), base.config
     shape = {name: value for name, value in asdict(config).items() if name not in FREE and value is not None}
     theirs = given.model_copy(update={"model": Model(**shape)})
+    positions = traits_of(config.family).positions
     own = (name for name in given.flat() if name in theirs.flat() and name.startswith("model."))
-    if problems := changes(given, theirs, own):
+    if problems := changes(
+        given, theirs, (name for name in own if positions == "learned" or not name.startswith(STRETCHED))
+    ):
         raise UserError(f"model.init_from decides the shape, but {'; '.join(problems)}. Leave that out.")
-    if config.family == "gpt" and (given.model.context or 0) > config.max_context:
+    if positions == "learned" and (given.model.context or 0) > config.max_context:
         raise UserError(f"{given.model.init_from} has {config.max_context:,} positions. Lower model.context.")
-    unused = ["rope", "head_width"] if config.family == "gpt" else ["qkv_bias"]
-    unused += ["rope_factor", "rope_original", "rope_low", "rope_high"] * (config.rope_factor == 1)
+    unused = [] if positions == "rotary" else ["rope", "head_width"]
+    if config.rope_factor == 1:
+        unused += ["rope_factor", "rope_original", "rope_low", "rope_high"]
+        recipe.model.fill(rope_original_context=config.max_context if given.model.rope_factor else None)
     recipe.model.fill(**{name: value for name, value in shape.items() if not name.startswith(tuple(unused))})
     return recipe
+
+
+def labels_for(recipe: Recipe, found: list[str]) -> list[str]:
+    """A classifier that knows all of these goes on with its own. Any other gets a new last layer."""
+    known = open_base(recipe).config.labels if found and recipe.model.init_from and not recipe.model.labels else ()
+    return list(known) if set(found) <= set(known) else found

@@ -58,9 +58,10 @@ def inherit_from_parent(given: Recipe, parent: Checkpoint) -> Recipe:
         "train.batch_tokens",
         "train.optimizer",
         "train.prime",
-        *(name for name in saved.flat() if name.startswith("model.")),
+        *(name for name in saved.flat() if name.startswith(("model.", "lora."))),
+        "lora.enabled",
     }
-    if problems := changes(recipe, saved, fixed - {"model.dropout"}):
+    if problems := changes(recipe, saved, fixed - {"model.dropout", "model.label_smoothing", "lora.dropout"}):
         raise UserError(f"A run that continues from {parent.folder} keeps its shape, but {'; '.join(problems)}.")
     return recipe
 

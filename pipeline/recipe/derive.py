@@ -4,10 +4,13 @@ import math
 
 import models
 from models.layers import priming
+from models.traits import traits_of
 from pipeline.errors import UserError
 from pipeline.hardware import Hardware
+from pipeline.recipe.adapters import EVERY_LAYER, trained_config
+from pipeline.recipe.conflicts import conflicts
 from pipeline.recipe.layout import choose_layout
-from pipeline.recipe.schema import Recipe, conflicts
+from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply, choose_size
 
 LEAST_TRAINING_TOKENS = 256
@@ -21,6 +24,10 @@ MOST_SHAMPOO_SIDE = 384
 LEAST_SHORTLIST = 768
 ADAMW_RATE = 0.004
 PRETRAINED_SHARE = 0.25
+CLASSIFIER_SHARE = 0.3
+USUAL_LORA = {"rank": 16, "alpha": 32.0, "dropout": 0.0, "targets": [EVERY_LAYER]}
+# Over its alpha, how many times the rate of the whole weights an adapter needs, whatever its rank.
+LORA_RATE = 160
 RATES_WIDTH = 128
 RATES_BATCH = 4096
 # A shorter run on a CPU has too little time to save, and keeps the exactness of fp32.
@@ -36,7 +43,9 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     recipe = given.model_copy(deep=True)
     train = recipe.train
     train.fill(ranks=hardware.gpus or 1)
-    needed = max(LEAST_TRAINING_TOKENS, (recipe.model.context or 0) + 1)
+    traits = traits_of(recipe.model.family)
+    recipe.model.fill(**traits.fixed, **traits.usual)
+    needed = max(LEAST_TRAINING_TOKENS, 0 if recipe.model.reads_examples else (recipe.model.context or 0) + 1)
     for name, tokens in zip(recipe.data.source_names(), supply.sources, strict=True):
         if tokens < needed:
             other_fix = ", or lower model.context" if tokens >= LEAST_TRAINING_TOKENS else ""
@@ -45,20 +54,21 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
                 f"and needs at least {needed:,}. Add more text{other_fix}."
             )
     steps = choose_size(recipe, supply, vocab_size, hardware)
-    if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe.flat())]:
+    if problems := [f"{name}: {problem}" for name, problem in conflicts(recipe)]:
         raise UserError("\n  ".join(["No model has the shape that the recipe asks for:", *problems]))
     epochs = steps * train.batch_tokens / sum(supply.sources)
     choose_priming(recipe, vocab_size)
     choose_shortlist(recipe, vocab_size, epochs)
     choose_optimizer(recipe, hardware)
+    recipe.lora.fill(**USUAL_LORA if recipe.lora.enabled else {})
     choose_rates(recipe, steps, epochs)
 
-    model = models.outline(recipe.model.config(vocab_size))
+    model = models.outline(trained_config(recipe, vocab_size))
     seconds = steps * train.batch_tokens * model.flops_per_token(train.shortlist) / hardware.training_flops(train.ranks)
     if hardware.gpus:
         train.fill(precision="bf16" if hardware.has_bf16 else "fp16")
     train.fill(precision="bf16" if hardware.has_bf16 and seconds > CPU_BF16_PAYS_SECONDS else "fp32")
-    train.fill(compile=hardware.can_compile and seconds > COMPILE_PAYS_SECONDS)
+    train.fill(compile=hardware.can_compile and seconds > COMPILE_PAYS_SECONDS and not recipe.model.reads_examples)
     choose_layout(train, model, hardware)
     if train.compile and not hardware.can_compile:
         raise UserError("train.compile needs a C++ compiler and Python's headers. Install them, or leave it out.")
@@ -109,7 +119,9 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     narrowness = min(math.sqrt(RATES_WIDTH / recipe.model.width), 1)
     for_batch = min((train.batch_tokens / RATES_BATCH) ** 0.25, 1.25)
     if is_pretrained:
-        lr = short(PRETRAINED_SHARE * ADAMW_RATE * for_batch * narrowness**2)
+        share = PRETRAINED_SHARE * (CLASSIFIER_SHARE if recipe.model.labels else 1)
+        share *= LORA_RATE / recipe.lora.alpha if recipe.lora.enabled else 1
+        lr = short(share * ADAMW_RATE * for_batch * narrowness**2)
         # Muon's update has about this much less in each element.
         per_element = 0.2 * math.sqrt(recipe.model.width) if whitens else 1
         train.fill(lr=short(lr * per_element))
@@ -126,7 +138,7 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
         train.fill(embedding_lr=short(10 * train.lr), head_lr=train.lr, vector_lr=train.lr)
     # A few passes do no harm. Beyond them a model starts to learn its text by heart.
     repeats = max(math.log2(epochs) - 1, 0)
-    recipe.model.fill(dropout=round(min(0.02 * repeats, 0.2), 2))
+    recipe.model.fill(dropout=0.1 if recipe.model.labels else round(min(0.02 * repeats, 0.2), 2))
     train.fill(weight_decay=short(min(0.02 + 0.07 * repeats, 0.3)))
 
 

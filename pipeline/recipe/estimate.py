@@ -4,16 +4,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from models.config import ModelConfig
+from pipeline.data.sharding import kind_of_data
 from pipeline.data.shards import MANIFEST, Shards
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.data_stages import estimated_bytes, find_corpus
 from pipeline.hardware import Hardware
 from pipeline.recipe import branch
+from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.base_model import open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import BYTES_PER_TOKEN, Supply, vocab_size_for
+from pipeline.recipe.suiting import kind_wanted, suit
 from pipeline.train.checkpoint import newest
 
 # Enough text never to be what limits the model, for a recipe that names none.
@@ -40,6 +43,9 @@ def estimate(given: Recipe, machine: Hardware) -> Estimate:
     else:
         vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
     source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())
+    kind = kind_of_data(find_corpus(recipe)) if recipe.data.train and not own else kind_wanted(recipe)
+    # The labels are not known until the text has been read.
+    suit(recipe := recipe.model_copy(deep=True), kind, recipe.model.labels or ["0", "1"])
     if own and (own.run / "shards" / MANIFEST).is_file():
         source_bytes = [BYTES_PER_TOKEN * text.tokens for text in Shards(own.run / "shards").training]
     elif recipe.data.train:
@@ -50,4 +56,4 @@ def estimate(given: Recipe, machine: Hardware) -> Estimate:
     vocab_size = vocab_size or vocab_size_for(recipe, sum(source_bytes), machine)
     supply = Supply.of([size // BYTES_PER_TOKEN for size in source_bytes], recipe.data.shares(), heldout=0)
     recipe = derive(recipe, supply, vocab_size, machine)
-    return Estimate(recipe, recipe.model.config(vocab_size), supply)
+    return Estimate(recipe, trained_config(recipe, vocab_size), supply)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from pipeline.errors import UserError
-from pipeline.recipe.schema import BUDGETS, Recipe, all_keys
+from pipeline.recipe.schema import BUDGETS, Lora, Recipe, all_keys
 
 # Derived afresh at each start, to suit the machine at hand.
 LAYOUT = ("ranks", "zero", "micro_batch", "offload", "activation_checkpointing", "compile", "stop_at")
@@ -20,6 +20,8 @@ def inherit(given: Recipe, saved: Recipe) -> Recipe:
     recipe = given.model_copy(deep=True)
     has_budget = any(getattr(given.train, name) for name in BUDGETS)
     recipe.model.fill(**saved.model.model_dump(exclude_none=True))
+    recipe.lora.fill(**saved.lora.model_dump(exclude_none=True))
+    recipe.lora = recipe.lora if recipe.lora.enabled else Lora()
     recipe.train.fill(**saved.train.model_dump(exclude_none=True, exclude={*LAYOUT, *(BUDGETS if has_budget else ())}))
     return recipe
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from models.layers.decoder import Decoder
 from models.layers.head import SLICE_LOGITS
+from models.layers.network import Network
 from pipeline.hardware import Hardware
 from pipeline.recipe.schema import Train
 
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
     working: float
 
 
-def moment_bytes(model: Decoder, optimizer: str) -> int:
+def moment_bytes(model: Network, optimizer: str) -> int:
     """AdamW keeps two fp32 numbers for each weight, and Muon one. Shampoo adds two squares for each side."""
 
     def numbers(name: str, shape: torch.Size) -> int:
@@ -44,17 +44,18 @@ def moment_bytes(model: Decoder, optimizer: str) -> int:
             return 2 * shape.numel()
         return shape.numel() + (2 * sum(side**2 for side in shape) if optimizer == "shampoo" else 0)
 
-    return 4 * sum(numbers(name, parameter.shape) for name, parameter in model.named_parameters())
+    return 4 * sum(numbers(name, parameter.shape) for name, parameter in model.trained().items())
 
 
-def memory_per_rank(model: Decoder, train: Train, hardware: Hardware) -> Memory:
+def memory_per_rank(model: Network, train: Train, hardware: Hardware) -> Memory:
     config, parameters, size = model.config, model.parameter_count(), 4 if train.precision == "fp32" else 2
     share = 1 / train.ranks
     is_offloaded = train.offload and hardware.gpus
     weights: float = size * parameters
     if train.zero == 3:  # In fp32 the master weights serve.
         whole = sum(each.numel() for each in model.parameters() if each.numel() <= LEAST_DIVIDED)
-        weights = size * whole + (weights * share if size == 2 or is_offloaded else 0)
+        weights = size * whole + (weights * share if size == 2 or is_offloaded or config.lora else 0)
+    parameters, blocks = model.trained_count(), len(model.all_blocks())
     bucket = 4 * min(parameters, MOST_BUCKET)
     gradients = 4 * parameters * (1 if train.zero == 1 else 0 if is_offloaded else share)
     # At stage 1, bf16 gradients stay beside their fp32 sum. Stage 2 holds its buckets only during a pass.
@@ -67,7 +68,7 @@ def memory_per_rank(model: Decoder, train: Train, hardware: Hardware) -> Memory:
         for each in model.get_submodule("blocks.0.feed_forward").parameters()
     )
     block = size * tokens * ((10 if train.compile else 18) * config.width + 2 * widenings * config.ffn_width)
-    inputs = size * tokens * config.width * config.layers
+    inputs = size * tokens * config.width * blocks
     # A slice of the logits, and the head's gradient; or else the optimizer's update. Then DeepSpeed's buckets.
     logits = min(tokens * config.vocab_size, SLICE_LOGITS["cuda" if hardware.gpus else "cpu"])
     head = logits * (2 * size if train.compile else 8 + 2 * size) + 8 * config.vocab_size * config.width
@@ -75,21 +76,22 @@ def memory_per_rank(model: Decoder, train: Train, hardware: Hardware) -> Memory:
         weights=weights,
         gradients=gradients,
         optimizer=optimizer,
-        activations=inputs + 2 * block if train.activation_checkpointing else config.layers * block,
+        activations=inputs + 2 * block if train.activation_checkpointing else blocks * block,
         working=max(head, size * parameters * share) + 2 * bucket * (train.zero > 1),
     )
 
 
-def choose_layout(train: Train, model: Decoder, hardware: Hardware) -> None:
+def choose_layout(train: Train, model: Network, hardware: Hardware) -> None:
     context = model.config.context
     most = MICRO_BATCH_TOKENS["gpu" if hardware.gpus else "cpu"] // context
-    most = min(most, math.ceil(train.batch_tokens / context / train.ranks), int(os.environ.get(MOST_MICRO_BATCH, most)))
+    with_padding = train.batch_tokens * (2 if model.config.reads_examples else 1)
+    most = min(most, math.ceil(with_padding / context / train.ranks), int(os.environ.get(MOST_MICRO_BATCH, most)))
     if hardware.gpus:
         fit_on_gpu(train, model, hardware, max(most, 1))
     train.fill(zero=1, offload=False, activation_checkpointing=False, micro_batch=max(most, 1))
 
 
-def fit_on_gpu(train: Train, model: Decoder, hardware: Hardware, most: int) -> None:
+def fit_on_gpu(train: Train, model: Network, hardware: Hardware, most: int) -> None:
     """Takes the fastest layout that fits, and then the largest micro-batch."""
 
     def memory(**choices: object) -> Memory:

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from pipeline.errors import UserError
 from pipeline.files import shipped_folder
-from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys, conflicts
+from pipeline.recipe.conflicts import conflicts
+from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys
 
 RECIPE_FILE = "recipe.yaml"
 NULLS = ("", "~", "null")
@@ -55,10 +56,10 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     entries |= {entry[0]: entry for entry in overrides}
 
     known = all_keys()
-    if any(name.partition(".")[0] == "clean" for name in entries):  # To name the section is to ask for it.
-        _, switch, where = entries.pop("clean", ("", None, "command line"))
-        if switch or "clean.enabled" not in entries:
-            entries["clean.enabled"] = "clean.enabled", switch or "true", where
+    for section in {"clean", "lora"} & {name.partition(".")[0] for name in entries}:  # To name one is to ask for it.
+        _, switch, where = entries.pop(section, ("", None, "command line"))
+        if switch or f"{section}.enabled" not in entries:
+            entries[f"{section}.enabled"] = f"{section}.enabled", switch or "true", where
     values: dict[str, Any] = {}
     for name, value, where in entries.values():
         if name in known and value is not None:
@@ -76,7 +77,7 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
             problems.append(f"{entries[name][2]}: {explain(name, error)}")
             values.pop(name, None)
         recipe = Recipe.model_validate(nested(values))
-    problems += [f"{entries[name][2]}: {name}: {problem}" for name, problem in conflicts(recipe.flat())]
+    problems += [f"{entries[name][2]}: {name}: {problem}" for name, problem in conflicts(recipe)]
     if problems:
         raise UserError("\n  ".join(["The recipe cannot be used:", *problems]))
     return recipe
@@ -84,8 +85,11 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
 
 def explain(name: str, error: Any) -> str:
     if error["type"] in ("extra_forbidden", "missing"):
-        others = ", ".join(list(Input.model_fields)[1:])
-        return f"an entry of {name} has a path, and may have: {others}. See its `{error['loc'][-1]}`."
+        others = ", ".join(each for each in Input.model_fields if not each.endswith("path"))
+        return (
+            f"an entry of {name} has a path, or a source and a target, and may have: {others}. "
+            f"See its `{error['loc'][-1]}`."
+        )
     return f"{name} cannot be {error['input']!r}. {error['msg']}."
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_serial
 
 from models import FAMILIES
 from models.config import ModelConfig
+from models.traits import traits_of
 from pipeline.data.reading.model import Reading
 
 LEAST_VOCAB_SIZE = 257  # every byte, and the end of text
@@ -44,6 +45,7 @@ Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Duration = Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")]
+FamilyName = Literal[FAMILIES]  # type: ignore[valid-type]
 Precision = Annotated[Literal["fp32", "bf16", "fp16"], BeforeValidator(precision_name)]
 
 
@@ -63,22 +65,34 @@ class Section(BaseModel):
 
 
 class Input(Section):
-    """An entry of `data.train` or `data.val`. A bare name is one with only a path."""
+    """An entry of `data.train` or `data.val`. A bare name is one with only a path.
+
+    With a path, `source` and `target` are fields. With none they are files, kept here as `path` and `target_path`.
+    """
 
     path: str = Field(min_length=1)
     weight: Positive | None = None
     field: str | None = None
     split: str | None = None
     encoding: str | None = None
+    label: str | None = None
+    source: str | None = None
+    target: str | None = None
+    target_path: str | None = Field(None, repr=False)
 
     @model_validator(mode="before")
     @classmethod
     def from_name(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "path" not in value and value.get("source") and value.get("target"):
+            names = {"source": "path", "target": "target_path"}
+            return {names.get(name, name): each for name, each in value.items()}
         return {"path": value} if isinstance(value, str) else value
 
     @model_serializer
     def to_name(self) -> str | dict[str, Any]:
         given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.target_path:
+            return {"source": given.pop("path"), "target": given.pop("target_path")} | given
         return given if len(given) > 1 else self.path
 
 
@@ -86,9 +100,16 @@ InputList = Annotated[list[Input], BeforeValidator(listed)]
 
 
 class Data(Section):
-    train: InputList = key("Inputs or shard folders. Entries of {path, weight} make a mixture.", [])
+    train: InputList = key(
+        "Inputs or shard folders. {path, weight} is part of a mixture, and {source, target} two aligned files.", []
+    )
     val: InputList = key("Held-out text. Left out: 5% of the training text, up to 2 MiB for each source.", [])
-    field: str = key("A record's text. Dots reach into nested records.", "text", min_length=1)
+    field: str = key(
+        "A record's text. Dots reach into nested records. With no header, a column's number.", "text", min_length=1
+    )
+    label: str | None = key("For a classifier: the field that has a record's label.", min_length=1)
+    source: str | None = key("For pairs: the field that has a record's source. Left out: data.field.", min_length=1)
+    target: str | None = key("For pairs: the field that has a record's target.", min_length=1)
     split: str | None = key("Cut text files into documents: line, paragraph, or a separator.", min_length=1)
     encoding: str = key("How the files' text is encoded.", "utf-8")
     skip_bad: bool = key("List bad records in bad-records.jsonl, and go on.", False)
@@ -98,9 +119,12 @@ class Data(Section):
         return any(entry.weight for entry in self.train)
 
     def reading(self, entry: Input) -> Reading:
-        return Reading(
-            entry.field or self.field, entry.split or self.split, entry.encoding or self.encoding, self.skip_bad
-        )
+        encoding = entry.encoding or self.encoding
+        if entry.target_path:
+            return Reading("source", None, encoding, self.skip_bad, "target")
+        field = entry.source or entry.field or self.source or self.field
+        split, target, label = entry.split or self.split, entry.target or self.target, entry.label or self.label
+        return Reading(field, split, encoding, self.skip_bad, target, label)
 
     def shares(self) -> list[Fraction]:
         """Of each source. They are exact, so that 0.7 and 0.3 give seven samples in ten."""
@@ -141,31 +165,53 @@ class Tokenizer(Section):
 
 class Model(Section):
     init_from: str | None = key("Start from this model's weights, shape and tokenizer: a run, a folder or a hub name.")
-    family: Literal[FAMILIES] = key("The architecture. Left out: qwen3.")  # type: ignore[valid-type]
-    layers: Count = key("Transformer blocks.")
+    family: FamilyName = key("The architecture. Left out: qwen3 for text, transformer for pairs, bert for labels.")
+    layers: Count = key("Transformer blocks. An encoder-decoder has this many on each side.")
     width: Count = key("Width of the residual stream.")
     heads: Count = key("Attention heads. They must divide the width.")
     kv_heads: Count = key("Key and value heads, fewer for grouped queries. They must divide the heads.")
     head_width: Count | None = key("llama and qwen3 only: the width of a head. Left out: the width over the heads.")
     ffn_width: Count = key("Inner width of each feed-forward layer.")
-    context: Count = key("Tokens in one sequence.")
+    context: Count = key("Tokens in one sequence. A longer example is cut.")
     max_context: Count | None = key("The context that the exported model declares, if that is longer.")
     vocab_size: Count | None = key("Rows in the token table, if more than the tokenizer has.")
     start_id: int | None = key("An id that begins each prompt and each scored document, as in Llama 3.", ge=0)
     dropout: float = key("Left out: none, unless the run repeats its text.", ge=0, lt=1)
-    tie_embeddings: bool = key("Use the token table as the output head. Left out: false.")
+    label_smoothing: float | None = key(
+        "Share of each training target that is spread over all others. Left out: 0.1 for transformer, else 0.",
+        ge=0,
+        lt=1,
+    )
+    labels: Names | None = key("A classifier's labels, in the order of their ids. Left out: those in the data.")
+    tie_embeddings: bool = key("Use the token table as the output head. Left out: false, if the family has a choice.")
     qkv_bias: bool = key("gpt only: biases on queries, keys and values. Left out: false.")
     rope_theta: Positive = key("llama and qwen3 only: the base of the rotary angles.")
     rope_factor: Positive | None = key("Llama 3's rope scaling: how many times the slow rotations are slowed.")
-    rope_original_context: Count | None = key("With rope_factor: the context before scaling. Left out: 8192.")
+    rope_original_context: Count | None = key(
+        "With rope_factor: the context before scaling. Left out: that of model.init_from, or 8192."
+    )
     rope_low_turns: Positive | None = key("With rope_factor: fewer turns in that context are slow. Left out: 1.")
     rope_high_turns: Positive | None = key("With rope_factor: more turns than this are spared. Left out: 4.")
     norm_eps: Positive = key("Added to the variance in each norm.")
+
+    @property
+    def reads_examples(self) -> bool:
+        return bool(self.labels) or "text" not in traits_of(self.family).objectives
 
     def config(self, vocab_size: int) -> ModelConfig:
         shape = self.model_dump(exclude_none=True, exclude={"init_from"})
         shape["vocab_size"] = max(vocab_size, self.vocab_size or 0)
         return ModelConfig(**shape)
+
+
+class Lora(Section):
+    enabled: bool = key("Train only low-rank adapters. Any key of this section, or `lora: true`, turns it on.")
+    rank: Count = key("The inner size of each adapter. Left out: 16.")
+    alpha: Positive = key("An adapter's output is scaled by this over the rank. Left out: 32.")
+    dropout: float = key("On an adapter's input. Left out: 0.", ge=0, lt=1)
+    targets: Annotated[Names, Field(min_length=1)] = key(
+        "Linear layers, by the ends of their names in transformers. Left out: all-linear."
+    )
 
 
 class Train(Section):
@@ -174,10 +220,13 @@ class Train(Section):
     epochs: Positive | None = key("Budget in passes over the training text.")
     minutes: Positive | None = key("Budget in training time, summed over restarts.")
     max_epochs: Positive = key("Most passes over the text, where the budget is in minutes or is left out.")
-    batch_tokens: Count = key("Tokens per step over all ranks: a multiple of the context.")
-    micro_batch: Count = key("Most sequences in one forward pass. Left out: as many as fit.")
+    batch_tokens: Count = key("Tokens per step over all ranks. For plain text, a multiple of the context.")
+    micro_batch: Count = key(
+        "Most sequences in one forward pass, or as many tokens of shorter examples. Left out: as many as fit."
+    )
     prime: bool = key("Start a new qwen3 able to predict bigrams and to copy. Left out: if it is small.")
     shortlist: int = key("Tokens that a step's loss compares: its own, and a sample of the rest. 0: all.", ge=0)
+    within_documents: bool | None = key("Keep attention inside each document, where a sequence holds several.")
     optimizer: Literal["muon", "shampoo", "adamw"] = key(
         "For the matrices: muon, shampoo or adamw. The rest use AdamW."
     )
@@ -242,6 +291,7 @@ class Recipe(Section):
     clean: Clean = Field(default_factory=Clean)
     tokenizer: Tokenizer = Field(default_factory=Tokenizer)
     model: Model = Field(default_factory=Model)
+    lora: Lora = Field(default_factory=Lora)
     train: Train = Field(default_factory=Train)
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     slurm: Slurm = Field(default_factory=Slurm)
@@ -255,6 +305,8 @@ class Recipe(Section):
         values = self.model_dump(exclude_none=True, exclude=None if with_stop else {"train": {"stop_at"}})
         if not self.clean.enabled:
             del values["clean"]
+        if not self.lora.enabled:
+            del values["lora"]
         if self.slurm == Slurm():
             del values["slurm"]
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
@@ -272,41 +324,3 @@ def all_keys(section: Any = Recipe, prefix: str = "") -> dict[str, Any]:
         is_section = hasattr(field.annotation, "model_fields")
         keys |= all_keys(field.annotation, f"{prefix}{name}.") if is_section else {prefix + name: field}
     return keys
-
-
-def conflicts(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Values that are each valid but do not go together, as a key and what is wrong. Keys are dotted."""
-    for section, names in ALTERNATIVES.items():
-        given = [f"{section}.{name}" for name in names if f"{section}.{name}" in values]
-        if len(given) > 1:
-            yield given[-1], f"{' and '.join(given)} are alternatives. Give only one of them."
-    for name in ("data.train", "data.val"):
-        weighted = [isinstance(entry, dict) and "weight" in entry for entry in values[name]]
-        if any(weighted) and (name == "data.val" or not all(weighted)):
-            yield name, "weights go on every entry of data.train or on none, and never on data.val."
-    if values.get("model.rope_low_turns", 1) >= values.get("model.rope_high_turns", 4):
-        yield next(name for name in values if name.endswith("_turns")), "the low turns must be fewer than the high."
-    if values["tokenizer.special_tokens"] and "tokenizer.name" in values:
-        yield "tokenizer.special_tokens", "a named tokenizer has its own. Leave out one of the two."
-    for whole_key, part_key in (("model.width", "model.heads"), ("model.heads", "model.kv_heads")):
-        whole, part = values.get(whole_key), values.get(part_key)
-        if whole and part and whole % part and not (whole_key == "model.width" and "model.head_width" in values):
-            fitting = ", ".join(str(count) for count in range(1, min(whole, 64) + 1) if whole % count == 0)
-            yield part_key, f"{part} does not divide {whole_key} ({whole}). Use one of {fitting}."
-    width, heads = values.get("model.width"), values.get("model.heads")
-    if values.get("model.family") == "gpt":
-        if heads and values.get("model.kv_heads", heads) != heads:
-            yield "model.kv_heads", "gpt has no grouped queries. Leave it out, or use llama or qwen3."
-        for name in (name for name in values if name.startswith(("model.rope_", "model.head_width"))):
-            yield name, "gpt has no such setting. Leave it out, or use llama or qwen3."
-    else:
-        if values.get("model.qkv_bias"):
-            yield "model.qkv_bias", "only gpt has these biases. Leave it out, or set model.family=gpt."
-        name = "model.head_width" if "model.head_width" in values else "model.heads"
-        head_width = values.get("model.head_width") or (width and heads and width % heads == 0 and width // heads)
-        if head_width and head_width % 2:
-            yield name, f"rotary positions need an even width per head, not {head_width}. Change it."
-    batch, context = values.get("train.batch_tokens"), values.get("model.context")
-    if batch and context and batch % context:
-        nearest = max(round(batch / context), 1) * context
-        yield "train.batch_tokens", f"{batch} is not a multiple of model.context ({context}). Use {nearest}."

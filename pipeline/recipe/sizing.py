@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import models
+from models.traits import traits_of
 from pipeline.hardware import Hardware
 from pipeline.recipe.schema import Model, Recipe
 
@@ -32,6 +33,8 @@ MAX_EPOCHS = 12
 MAX_EPOCHS_PRETRAINED = 3
 LEAST_STEPS = 50
 BYTES_PER_TOKEN = 4
+# A batch of examples is a multiple of this, in place of the context.
+EXAMPLE_TOKENS = 64
 
 
 class Supply(NamedTuple):
@@ -74,17 +77,17 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
     """The user's shape, with what it leaves out made to suit this rung of the ladder."""
     model = given.model_copy()
     step = 2 * (given.heads or given.kv_heads or 1)
-    model.fill(family="qwen3", layers=layers, width=-(-width // step) * step, tie_embeddings=False, norm_eps=1e-5)
+    model.fill(layers=layers, width=-(-width // step) * step, tie_embeddings=False, norm_eps=1e-5)
     is_free = not (given.width or given.heads or given.kv_heads or given.head_width)
     if is_free and model.family == "qwen3" and (layers, width) in SLIM:
         heads, ffn_width = SLIM[layers, width]
         model.fill(heads=heads, head_width=SLIM_HEAD_WIDTH, ffn_width=ffn_width)
-    is_gpt = model.family == "gpt"
+    is_rotary = traits_of(model.family).positions == "rotary"
     head_width = 32 if model.width < 256 else 64 if model.width < 1024 else 128
     fitting = [
         heads
         for heads in range(given.kv_heads or 1, model.width + 1, given.kv_heads or 1)
-        if model.width % (heads if is_gpt else 2 * heads) == 0
+        if model.width % (2 * heads if is_rotary else heads) == 0
     ]
     model.fill(heads=min(fitting or [given.kv_heads or 1], key=lambda heads: abs(model.width / heads - head_width)))
     context = min(max(power_of_two(model.width * (1 if model.width < 512 else 1.3)), 128), 4096)
@@ -93,12 +96,9 @@ def shaped(given: Model, layers: int, width: int, corpus_tokens: int, batch_toke
     if batch_tokens:
         context = next(size for size in range(context, 0, -1) if batch_tokens % size == 0)
     model.fill(kv_heads=model.heads, context=context)
-    if is_gpt:
-        model.fill(ffn_width=4 * model.width, qkv_bias=False)
-    else:
-        # Qwen3's own base, whose slow rotations leave room to match tokens at any distance.
-        rope_theta = 1e6 if model.family == "qwen3" else 1e4
-        model.fill(ffn_width=64 * math.ceil(model.width * 8 / 3 / 64), rope_theta=rope_theta)
+    if is_rotary:
+        model.fill(ffn_width=64 * math.ceil(model.width * 8 / 3 / 64), rope_theta=1e4)
+    model.fill(ffn_width=4 * model.width, qkv_bias=False)
     return model
 
 
@@ -143,13 +143,13 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
         rung = max(bisect_right(range(len(LADDER)), False, key=is_too_large) - 1, 0)
     recipe.model, _, tokens = candidate(rung)
 
-    context = recipe.model.context
+    unit = EXAMPLE_TOKENS if recipe.model.reads_examples else recipe.model.context
     if train.steps:
         train.fill(batch_tokens=int(tokens) // train.steps)
     else:
         # A GPU does a small batch no faster than a middling one.
         least = min(train.ranks * 8192 if hardware.gpus else 2048, int(tokens) // LEAST_STEPS)
-        train.fill(batch_tokens=batch_tokens_for(tokens, context, least))
+        train.fill(batch_tokens=batch_tokens_for(tokens, unit, least))
     steps = math.ceil(tokens / train.batch_tokens)
     if not train.minutes:
         train.steps, train.tokens, train.epochs = steps, None, None

@@ -27,6 +27,11 @@ class History:
     description: Description
     columns: dict[str, NDArray]  # NaN where a step has no such number
 
+    @property
+    def has_bytes(self) -> bool:
+        """An encoder's loss is not that of a whole text."""
+        return self.recipe.model.family != "bert"
+
     def last(self, name: str) -> float:
         values = self.columns[name][~np.isnan(self.columns[name])]
         return float(values[-1]) if len(values) else float("nan")
@@ -52,7 +57,7 @@ def read_history(folder: Path, name: str) -> History:
         for source, figures in line["sources"].items():
             if f"source {source}" not in columns:
                 columns[f"source {source}"] = np.full(len(table), np.nan)
-            columns[f"source {source}"][row] = figures["val_bpb"]
+            columns[f"source {source}"][row] = figures.get("val_bpb", figures["val_loss"])
     return History(name, folder, load_recipe([str(folder / RECIPE_FILE)]), read_description(folder), columns)
 
 

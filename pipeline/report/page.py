@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from models.traits import traits_of
 from pipeline.console import amount, duration
 from pipeline.errors import UserError
 from pipeline.evaluate.scores import task_scores
-from pipeline.files import SIGNATURE, is_replaceable, write_text
 from pipeline.recipe.frozen import LAYOUT
 from pipeline.recipe.load import folder_of
 from pipeline.recipe.schema import all_keys, short_names
 from pipeline.report import plots
 from pipeline.report.history import History, read_history
 from pipeline.report.samples import samples_of
+from pipeline.report.writing import require_replaceable, write_page
 from pipeline.train.checkpoint import result_of
 
 REPORT_FILE = "report.html"
@@ -32,8 +32,7 @@ def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str])
     folders = list(dict.fromkeys(folder_of(name).absolute() for name in names))
     runs = list(map(read_history, folders, short_names(list(map(str, folders)))))
     out = out or (folders[0] / REPORT_FILE if len(runs) == 1 else Path(REPORT_FILE))
-    if not is_replaceable(out):
-        raise UserError(f"{out} exists, and fromzero did not write it. Nothing was changed. Name another with --out.")
+    require_replaceable(out)
     repeats = defaultdict(list)
     for run in runs:
         settings = {name: value for name, value in run.recipe.flat().items() if not name.startswith(INCIDENTAL)}
@@ -45,9 +44,9 @@ def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str])
         for part in ([group] if len({run.recipe.seed for run in group}) == len(group) else [[run] for run in group])
     ]
     heldouts = list(dict.fromkeys(run.description.heldout for run in runs))
-    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("page.html").render(
-        signature=SIGNATURE,
+    write_page(
+        out,
+        "page.html",
         runs=runs,
         summaries=[summary_of(group, heldouts) for group in groups],
         colours=plots.COLOURS,
@@ -57,8 +56,6 @@ def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str])
         differences=differences(runs),
         samples=[(run, *sample) for run in runs for sample in samples_for(run, prompts)],
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, page)
     return out
 
 
@@ -82,7 +79,7 @@ def summary_of(group: list[History], heldouts: list[str]) -> dict[str, str]:
         "tokens": amount(mean("tokens")),
         "time": duration(mean("seconds")),
         "held-out loss": with_spread("val_loss"),
-        "bits per byte": with_spread("val_bpb"),
+        "bits per byte": with_spread("val_bpb") if group[0].has_bytes else "",
         "waiting for data": f"{total('data_wait') / max(len(group) * mean('seconds'), 1e-9):.1%}",
         "skipped": f"{total('skipped'):,.0f}",
         "resumes": f"{total('resumed'):,.0f}",
@@ -112,7 +109,8 @@ def differences(runs: list[History]) -> dict[str, list[Any]]:
 
 def samples_for(run: History, prompts: Sequence[str]) -> list[tuple[str, str]]:
     if prompts or run.description.parameters <= MOST_UNASKED_PARAMETERS:
-        prompts = prompts or [run.recipe.sample or ""]
+        continues_text = "next_token" in traits_of(run.recipe.model.family).objectives.values()
+        prompts = prompts or [run.recipe.sample or ""] * bool(run.recipe.sample or continues_text)
         with suppress(UserError):  # It has no checkpoint yet, or has just replaced it.
-            return list(zip(prompts, samples_of(result_of(run.folder), prompts), strict=True))
+            return list(zip(prompts, samples_of(result_of(run.folder), prompts), strict=True)) if prompts else []
     return []

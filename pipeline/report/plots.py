@@ -42,10 +42,11 @@ class Plot(NamedTuple):
 def plots_for(runs: list[History]) -> Iterator[Plot]:
     yield Plot("Training loss, by tokens", "tokens", "loss", is_loss=True)
     yield Plot("Training loss, by time", "seconds", "loss", is_loss=True)
-    yield Plot("Held-out bits per byte, by tokens", "tokens", "val_bpb", is_loss=True)
-    yield Plot("Held-out bits per byte, by time", "seconds", "val_bpb", is_loss=True)
+    figure, column = ("bits per byte", "val_bpb") if all(run.has_bytes for run in runs) else ("loss", "val_loss")
+    yield Plot(f"Held-out {figure}, by tokens", "tokens", column, is_loss=True)
+    yield Plot(f"Held-out {figure}, by time", "seconds", column, is_loss=True)
     for name in dict.fromkeys(name for run in runs for name in run.columns if name.startswith("source ")):
-        yield Plot(f"Held-out bits per byte of {name}", "tokens", name, is_loss=True)
+        yield Plot(f"Held-out {figure} of {name}", "tokens", name, is_loss=True)
     yield Plot("Learning rate", "step", "lr")
     yield Plot("Gradient norm (× skipped step)", "step", "grad_norm")
     yield Plot("Tokens a second (▲ resume)", "step", "speed")

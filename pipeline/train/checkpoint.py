@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CHECKPOINTS = "checkpoints"
+FROZEN = "frozen"
 STATE_FILE = "checkpoint.json"
 SLICES_FILE = "slices.json"
 CHECKSUMS_FILE = "checksums.json"
@@ -72,6 +73,7 @@ class State(BaseModel):
     source_tokens: list[int]
     shards: str  # their digest
     tokenizer: str  # its digest
+    frozen: str | None = None  # under LoRA, the digest of the weights that are not trained
 
 
 class Damaged(UserError):
@@ -93,13 +95,12 @@ def measure(path: Path) -> tuple[int, str]:
         return path.stat().st_size, file_digest(file, xxh3_64).hexdigest()
 
 
-class Checkpoint:
+class Checksummed:
     """Every file's size is checked at once, and its checksum when it is first read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.verified: set[str] = set()
-        self.held: dict[str, Any] = {}
         try:
             self.files = TypeAdapter(Checksums).validate_json((folder / CHECKSUMS_FILE).read_bytes())
         except (ValidationError, FileNotFoundError):
@@ -107,11 +108,6 @@ class Checkpoint:
         for name, (size, _) in self.files.items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise Damaged(folder, f"{name} is missing, or is not of {size:,} bytes")
-        try:
-            self.state = State.model_validate_json(self.checked(STATE_FILE).read_bytes())
-        except ValidationError:
-            raise UserError(f"The checkpoint {folder} is from a later release of fromzero. Upgrade.") from None
-        self.position = self.state.position
 
     def checked(self, name: str) -> Path:
         try:
@@ -127,14 +123,49 @@ class Checkpoint:
         for name in sorted(self.files, key=lambda name: -self.files[name][0])[rank::ranks]:
             self.checked(name)
 
-    @property
-    def run(self) -> Path:
-        return self.folder.absolute().parents[1]
+    def open(self, name: str) -> Any:
+        return safe_open(self.checked(name), "pt", backend="pread")
 
     @property
     def digest(self) -> str:
         """Tells one checkpoint's weights from another's."""
         return xxh3_64_hexdigest(repr([self.files[name] for name in self.files if "weights" in name]).encode())
+
+
+class FrozenWeights(Checksummed):
+    """Whole tensors, kept once in a run for all of its checkpoints."""
+
+    @cached_property
+    def homes(self) -> dict[str, Any]:
+        return {key: file for file in map(self.open, self.files) for key in file.offset_keys()}
+
+    def weight(self, name: str) -> "Tensor":
+        return self.homes[name].get_tensor(name)
+
+
+class Checkpoint(Checksummed):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.held: dict[str, Any] = {}
+        try:
+            self.state = State.model_validate_json(self.checked(STATE_FILE).read_bytes())
+        except ValidationError:
+            raise UserError(f"The checkpoint {folder} is from a later release of fromzero. Upgrade.") from None
+        self.position = self.state.position
+
+    @property
+    def run(self) -> Path:
+        return self.folder.absolute().parents[1]
+
+    @cached_property
+    def frozen(self) -> FrozenWeights:
+        folder = self.run / FROZEN
+        if not folder.is_dir() or (frozen := FrozenWeights(folder)).digest != self.state.frozen:
+            raise UserError(
+                f"{self.folder} holds only what LoRA trained, and {folder} does not hold the weights that it adapts. "
+                f"Copy the run's `{FROZEN}` folder there."
+            )
+        return frozen
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -158,9 +189,6 @@ class Checkpoint:
             if (low := max(first, start)) < (high := min(last, stop)):
                 file = self.held.get(file_name) or self.open(file_name)
                 values[low - start : high - start] = file.get_tensor(key)[low - first : high - first]
-
-    def open(self, name: str) -> Any:
-        return safe_open(self.checked(name), "pt", backend="pread")
 
     def weight(self, name: str) -> "Tensor":
         import torch

@@ -4,10 +4,11 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -18,12 +19,13 @@ from torch.utils.checkpoint import checkpoint
 
 import models
 from models.config import ModelConfig
-from models.layers.decoder import Decoder
-from models.layers.head import loss_and_gradient
+from models.layers.head import Head, loss_and_gradient
+from models.layers.network import Network
+from pipeline.objectives.heldout import moved
 from pipeline.recipe.layout import MOST_BUCKET
 from pipeline.recipe.schema import Train
 from pipeline.train import partition
-from pipeline.train.optimizer import ShardOptimizer
+from pipeline.train.optimizer import Held, ShardOptimizer
 from pipeline.train.spikes import UsualNorm
 from pipeline.train.watchdog import beat
 from pipeline.train.world import World
@@ -83,17 +85,19 @@ def deepspeed_config(train: Train, parameters: int, world: World) -> dict[str, A
     }
 
 
-def speed_up(model: Decoder, train: Train) -> None:
+def speed_up(model: Network, train: Train) -> None:
     """Block by block: one is compiled for all, and ZeRO's hooks stay outside the graph."""
-    for block in model.blocks:
+    is_uneven = model.config.reads_examples
+    for block in model.all_blocks():
         forward: Callable[..., Tensor] = block.forward
         if train.compile:
-            forward = torch.compile(forward, dynamic=False)
+            forward = torch.compile(forward, dynamic=is_uneven)
         if train.activation_checkpointing:
             forward = partial(checkpoint, forward, use_reentrant=False)
         block.forward = forward
-    if train.compile:
-        model.head.scorer = torch.compile(loss_and_gradient, dynamic=False)
+    for head in model.children():
+        if train.compile and isinstance(head, Head):
+            head.scorer = torch.compile(loss_and_gradient, dynamic=is_uneven)
 
 
 class Engine:
@@ -105,15 +109,15 @@ class Engine:
         self.world, self.stage, self.spike_factor = world, train.zero, train.spike_factor
         outline = models.outline(config)
         self.flops_per_token = outline.flops_per_token(train.shortlist)
-        self.shapes = {name: tuple(parameter.shape) for name, parameter in outline.named_parameters()}
-        settings = deepspeed_config(train, outline.parameter_count(), world)
+        self.shapes = {name: tuple(parameter.shape) for name, parameter in outline.trained().items()}
+        settings = deepspeed_config(train, outline.trained_count(), world)
         dtype = DTYPES[train.precision]
         with redirect_stdout(sys.stderr):
             # At stage 3 no rank ever holds the whole model.
             with deepspeed.zero.Init(config_dict_or_path=settings, dtype=dtype) if self.stage == 3 else nullcontext():
                 self.model = models.build(config)
             if self.stage == 3:
-                deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.blocks[0])])
+                deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.all_blocks()[0])])
             speed_up(self.model, train)
             self.optimizer = ShardOptimizer(self.model, self.shapes, train, self.is_spike)
             beat()
@@ -130,9 +134,19 @@ class Engine:
                 parts = partition.end_to_end(group["shapes"], len(shard))
             self.optimizer.attach(group, shard, parts, world)
 
+    def frozen(self) -> Iterator[Held]:
+        """This rank's share of the weights that are not trained, which have no master copy."""
+        for name, parameter in self.model.named_parameters():
+            if not parameter.requires_grad:
+                own: Any = parameter
+                shard, size = (own.ds_tensor, own.ds_numel) if self.stage == 3 else (own.data.view(-1), own.numel())
+                for part in partition.each_divided({name: (size,)}, self.world.size if self.stage == 3 else 1):
+                    if self.stage < 3 or part.rank == self.world.rank:
+                        yield "frozen", part, part.within(shard.data)
+
     def set_state(self, fill: Callable[[str, partition.Part, Tensor], None], counters: dict[str, Any]) -> None:
         """Fills this rank's shards, then makes the weights that the model computes with from the masters."""
-        for kind, part, view in self.optimizer.held():
+        for kind, part, view in chain(self.optimizer.held(), self.frozen()):
             fill(kind, part, view)
         if self.stage == 3:
             self.zero._partition_all_parameters()
@@ -152,10 +166,10 @@ class Engine:
             counters["loss_scaler"] = {name: getattr(self.zero.loss_scaler, name) for name in LOSS_SCALER_STATE}
         return counters
 
-    def loss(self, *arguments: Tensor) -> Tensor:
+    def loss(self, *arguments: Tensor | None) -> Tensor:
         """The loss summed over one forward pass."""
         beat()
-        return self.engine(*(tensor.to(self.world.device, non_blocking=True) for tensor in arguments))
+        return self.engine(*moved(arguments, self.world.device))
 
     def backward(self, summed_loss: Tensor, targets_in_step: int) -> None:
         # DeepSpeed averages over the ranks, and each target is to count once.

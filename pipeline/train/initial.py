@@ -11,6 +11,7 @@ import models
 from models.layers.initial import draw
 from models.layers.priming import primed_weights
 from pipeline.data.shards import Shards
+from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.base_model import open_base
 from pipeline.recipe.schema import Recipe
 from pipeline.train.order import window_starts
@@ -20,13 +21,19 @@ PRIMING_TOKENS = 8_000_000
 
 def initial_weights(recipe: Recipe, shards: Shards) -> Callable[[str, int, int], Tensor]:
     """From a parameter's name, a start and a stop, to those elements of the flattened parameter."""
-    if recipe.model.init_from:
-        base = open_base(recipe)
-        return lambda name, start, stop: base.weight(name).flatten()[start:stop]
-    outline = models.outline(recipe.model.config(shards.manifest.vocab_size))
+    outline = models.outline(trained_config(recipe, shards.manifest.vocab_size))
 
     def drawn(name: str, start: int, stop: int) -> Tensor:
         return draw(outline.initial(name), recipe.seed, name, start, stop)
+
+    if recipe.model.init_from:
+        base = open_base(recipe)
+        theirs = {name for name, _ in models.outline(base.config).named_parameters()} - base.lacking
+        if base.config.labels != outline.config.labels:
+            theirs -= {"classifier.weight", "classifier.bias"}
+        return lambda name, start, stop: (
+            base.weight(name).flatten()[start:stop] if name in theirs else drawn(name, start, stop)
+        )
 
     def whole(name: str) -> Tensor:
         shape = outline.get_parameter(name).shape

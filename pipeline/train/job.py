@@ -3,6 +3,7 @@
 import gc
 import os
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -14,11 +15,16 @@ from pipeline.console import progress, say
 from pipeline.data.shards import Shards
 from pipeline.errors import UserError
 from pipeline.files import claim
+from pipeline.objectives.examples import ExampleBatches
+from pipeline.objectives.masked import MaskedBatches
+from pipeline.objectives.next_token import NextTokenBatches
+from pipeline.objectives.source import Source
 from pipeline.prepare import Plan, announce, plan_run
+from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.schema import Recipe
-from pipeline.train.batches import NextTokenBatches
-from pipeline.train.checkpoint import Checkpoint
+from pipeline.train.checkpoint import FROZEN, Checkpoint, FrozenWeights
 from pipeline.train.engine import DTYPES, Engine
+from pipeline.train.frozen_weights import keep_frozen_weights
 from pipeline.train.initial import initial_weights
 from pipeline.train.loop import stopwatch, train_steps
 from pipeline.train.memory import explaining_memory
@@ -35,6 +41,12 @@ from pipeline.train.world import World
 
 # Ranks start at different times, from a cold file system.
 LEAST_MEETING_SECONDS = 120
+SOURCES: dict[str, type[Source]] = {
+    "next_token": NextTokenBatches,
+    "masked": MaskedBatches,
+    "pairs": ExampleBatches,
+    "labels": ExampleBatches,
+}
 
 
 def train(given: Recipe) -> None:
@@ -61,6 +73,8 @@ def train(given: Recipe) -> None:
 def announced_plan(given: Recipe) -> str:
     plan = plan_run(given)
     announce(plan)
+    if plan.recipe.lora.enabled and plan.start.step == plan.origin.step:
+        keep_frozen_weights(plan)
     return plan.model_dump_json(exclude_none=True)
 
 
@@ -68,7 +82,7 @@ def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
     recipe, shards, world = plan.recipe, Shards(plan.shards), team.world
     clock = stopwatch(plan.start.seconds)
     tune_process(recipe, world)
-    source = NextTokenBatches(shards, recipe, world, plan.origin)
+    source = SOURCES[recipe.model.config(plan.vocab_size).objective](shards, recipe, world, plan.origin)
     schedule = Schedule(recipe.train, plan.supply.repeating(recipe.train.max_epochs), plan.origin)
     with stop_requests() as stop, ExitStack() as stack:
         with explaining_memory(recipe.train, rows=1, may_shrink=False):
@@ -85,7 +99,7 @@ def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
             metrics = stack.enter_context(closing(Metrics(recipe, plan.start, schedule, peak_rate, show)))
         batches = stack.enter_context(closing(source.starting_at(plan.start.step + 1)))
         saver = stack.enter_context(closing(Saver(plan, shards, engine, team)))
-        evaluate = Validation(engine, shards, recipe, source.rows)
+        evaluate = Validation(engine, source, recipe)
         with explaining_memory(recipe.train, source.rows, may_shrink):
             train_steps(recipe, plan.start, engine, batches, schedule, evaluate, saver, metrics, stop, clock)
 
@@ -102,15 +116,18 @@ def tune_process(recipe: Recipe, world: World) -> None:
 
 def start_engine(plan: Plan, shards: Shards, world: World) -> Engine:
     recipe = plan.recipe
-    engine = Engine(recipe.model.config(shards.manifest.vocab_size), recipe.train, world)
+    engine = Engine(trained_config(recipe, plan.vocab_size), recipe.train, world)
     saved = Checkpoint(plan.checkpoint) if plan.checkpoint else None
     if saved:
         saved.verified.update(saved.files)  # by all of the ranks together
     initial = None if saved else initial_weights(recipe, shards)
+    frozen = cache(lambda: saved.frozen if saved else FrozenWeights(Path(recipe.out, FROZEN)))
 
     def fill(kind: str, part: Part, values: Tensor) -> None:
         beat()
-        if saved:
+        if kind == "frozen":
+            values.copy_(frozen().weight(part.name).flatten()[part.start : part.stop])
+        elif saved:
             saved.read_into(values, kind, part.name, part.start)
         elif initial and kind == "weights":
             values.copy_(initial(part.name, part.start, part.stop))

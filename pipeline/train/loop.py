@@ -9,9 +9,9 @@ from torch import Tensor
 
 from models.layers.initial import seed_from
 from pipeline.errors import Diverged, Stopped
+from pipeline.objectives.source import Batch
 from pipeline.recipe.schema import Recipe
 from pipeline.train import stopping
-from pipeline.train.batches import Batch
 from pipeline.train.checkpoint import Position
 from pipeline.train.engine import Engine
 from pipeline.train.metrics import Metrics
@@ -50,7 +50,7 @@ def train_steps(
         line = {"loss": sum(losses) / batch.targets, "grad_norm": grad_norm, "data_wait": round(max(waits), 6)}
         if position.finished or position.step % train.eval_every == 0:
             line |= evaluate()
-            position.val_loss, position.val_bpb = line["val_loss"], line["val_bpb"]
+            position.val_loss, position.val_bpb = line["val_loss"], line.get("val_bpb")
         if metrics:
             position.metrics_bytes = metrics.record(position, line, skipped)
         step_seconds = min(clock() - began, stopping.SPARE_SECONDS)
@@ -77,7 +77,7 @@ def accumulate(engine: Engine, batch: Batch, recipe: Recipe, step: int) -> Tenso
     """Runs this rank's passes, and returns their summed loss without waiting for the device."""
     losses = []
     for index, arguments in enumerate(batch.passes):
-        if recipe.model.dropout:
+        if recipe.model.dropout or recipe.lora.dropout:
             torch.manual_seed(seed_from(recipe.seed, step, engine.world.rank, index))
         loss = engine.loss(*arguments)
         engine.backward(loss, batch.targets)

@@ -19,6 +19,12 @@ from pipeline.train.trackers import Tracker
 RECENT_STEPS = 30
 
 
+def held_out(figures: dict[str, Any]) -> str:
+    return f"{figures['val_loss']:.4f}" + (
+        f"  ({figures['val_bpb']:.4f} bits per byte)" if "val_bpb" in figures else ""
+    )
+
+
 class Metrics:
     def __init__(
         self, recipe: Recipe, start: Position, schedule: Schedule, peak_rate: float, show: Callable[[float, str], None]
@@ -61,9 +67,9 @@ class Metrics:
             left = duration((1 - progress) * seconds / gained)
             self.show(progress, f"step {line['step']:,}  loss {line['loss']:.3f}  {speed}  {left} left")
         if "val_loss" in line:
-            say(f"step {line['step']:,}  held-out loss {line['val_loss']:.4f}  ({line['val_bpb']:.4f} bits per byte)")
+            say(f"step {line['step']:,}  held-out loss {held_out(line)}")
         for name, figures in line.get("sources", {}).items():
-            say(f"  {figures['val_loss']:.4f}  ({figures['val_bpb']:.4f} bits per byte)  {name}")
+            say(f"  {held_out(figures)}  {name}")
 
     def close(self) -> None:
         for tracker in self.trackers:

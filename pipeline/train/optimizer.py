@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from models.layers.decoder import Decoder
+from models.layers.network import Network
 from pipeline.recipe.schema import Train
 from pipeline.train.muon import look_ahead, orthogonalise
 from pipeline.train.owners import Owners
@@ -120,7 +120,7 @@ MATRIX_RULES: dict[str, type[Rule]] = {"muon": Muon, "shampoo": Shampoo, "adamw"
 class ShardOptimizer(torch.optim.Optimizer):
     """DeepSpeed swaps each group's parameters for a flat shard. `attach` then tells the group what is in it."""
 
-    def __init__(self, model: Decoder, shapes: Shapes, train: Train, is_spike: Callable[[], bool]) -> None:
+    def __init__(self, model: Network, shapes: Shapes, train: Train, is_spike: Callable[[], bool]) -> None:
         settings: dict[str, tuple[type[Rule], float, float]] = {
             "matrix": (MATRIX_RULES[train.optimizer], train.lr, train.weight_decay),
             "embedding": (AdamW, train.embedding_lr, 0.0),
@@ -129,7 +129,7 @@ class ShardOptimizer(torch.optim.Optimizer):
         }
         groups = []
         for role, (rule_type, lr, weight_decay) in settings.items():
-            if members := {name: each for name, each in model.named_parameters() if model.role(name) == role}:
+            if members := {name: each for name, each in model.trained().items() if model.role(name) == role}:
                 groups.append(
                     {
                         "params": list(members.values()),

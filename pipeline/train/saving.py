@@ -40,6 +40,9 @@ class Saver:
         self.run = Path(plan.recipe.out)
         self.folder = self.run / checkpoint.CHECKPOINTS
         self.saved_at = plan.start.seconds
+        self.frozen = (
+            checkpoint.FrozenWeights(self.run / checkpoint.FROZEN).digest if plan.recipe.lora.enabled else None
+        )
         self.best_loss, name = team.from_leader("saver", self.survey)
         self.staging = self.folder / name
         self.write_seconds = 0.0
@@ -88,6 +91,7 @@ class Saver:
             source_tokens=self.plan.supply.sources,
             shards=self.shards.digest,
             tokenizer=self.shards.manifest.tokenizer,
+            frozen=self.frozen,
         )
         self.pending = self.thread.submit(self.write, state)
         self.saved_at = position.seconds

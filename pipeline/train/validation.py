@@ -5,23 +5,20 @@ from typing import Any
 import torch
 
 from pipeline.data.corpus import VAL
-from pipeline.data.shards import Shards
-from pipeline.evaluate.heldout import HeldOut, Score, Windowing
+from pipeline.objectives.heldout import HeldOut, Score
+from pipeline.objectives.source import Source
 from pipeline.recipe.schema import Recipe
 from pipeline.train.engine import Engine
 
 
 class Validation:
-    def __init__(self, engine: Engine, shards: Shards, recipe: Recipe, rows: int) -> None:
-        context = recipe.model.context
-        self.engine, self.batch_tokens = engine, rows * context
+    def __init__(self, engine: Engine, source: Source, recipe: Recipe) -> None:
+        shards = source.shards
+        self.engine, self.batch_tokens = engine, source.rows * source.context
         self.scored_sources = shards.scored_sources
         self.names = recipe.data.source_names() if len(shards.training) > 1 else []
-        sources = list(shards.manifest.heldout_bytes)
-        most_tokens = max(recipe.train.eval_tokens // len(sources), 1)
-        lead_id = shards.manifest.end_id if recipe.model.start_id is None else recipe.model.start_id
-        windowing = Windowing(lead_id, context, context)
-        self.parts = {source: HeldOut.of_shards(shards, source, windowing, most_tokens) for source in sources}
+        most_tokens = max(recipe.train.eval_tokens // len(shards.manifest.heldout_bytes), 1)
+        self.parts = {each: source.heldout(each, most_tokens) for each in shards.manifest.heldout_bytes}
 
     def __call__(self) -> dict[str, Any]:
         """The fields that this step's metrics gain."""
@@ -43,4 +40,4 @@ class Validation:
 
 
 def fields_of(score: Score) -> dict[str, Any]:
-    return {"val_loss": score.loss, "val_bpb": score.bpb}
+    return {"val_loss": score.loss} | ({"val_bpb": score.bpb} if score.text_bytes else {})

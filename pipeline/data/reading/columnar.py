@@ -33,11 +33,12 @@ def read_columnar(span: Span, every_field: bool) -> Iterator[Item]:
 
 
 def wanted_columns(names: list[str], span: Span, every_field: bool) -> list[str]:
-    field = span.file.reading.field
-    column = field if field in names else field.partition(".")[0]
-    if every_field or column in names:
-        return names if every_field else [column]
-    raise UserError(f"{span.file.path} has no column `{field}` (it has: {', '.join(names)}). Name one with --field.")
+    columns = {field if field in names else field.partition(".")[0]: field for field in span.file.reading.fields}
+    if every_field or not (missing := [field for column, field in columns.items() if column not in names]):
+        return names if every_field else list(columns)
+    raise UserError(
+        f"{span.file.path} has no column `{missing[0]}` (it has: {', '.join(names)}). Name one, as with --field."
+    )
 
 
 def parquet_batches(stream: Any, span: Span, every_field: bool) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -1,4 +1,4 @@
-"""CSV and TSV, with a header row that names the text's column."""
+"""CSV and TSV, with a header row that names the columns, or with none and columns that go by their numbers."""
 
 import csv
 import io
@@ -50,24 +50,59 @@ class Lines:
         self.number, self.row, self.row_size = self.number + lines, [], 0
 
 
+def cells_of(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def is_spaced(line: str, delimiter: str) -> bool:
+    return 0 < line.count(delimiter) == line.count(f"{delimiter} ")
+
+
 def find_header(lines: Lines, span: Span) -> tuple[list[str], str, bool]:
-    """The column names, with the text's spelled as the field is; the delimiter; and whether a space goes with it."""
-    field = span.file.reading.field
+    """The column names, spelled as the fields are; the delimiter; and whether a space goes with it."""
+    fields = span.file.reading.fields
     head = list(islice(lines, HEADER_WITHIN_LINES))
+    missing, place = fields[0], 0
     for number, line in enumerate(head):
         for delimiter in DELIMITERS[span.file.format]:
-            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if field not in names:
-                names = [field if name.casefold() == field.casefold() else name for name in names]
-            if names.count(field) > 1:
-                raise UserError(f"{span.file.path}, line {number + 1}: two columns are named `{field}`. Rename one.")
-            if field in names:
+            names = cells_of(line, delimiter)
+            for field in fields:
+                if field not in names:
+                    names = [field if name.casefold() == field.casefold() else name for name in names]
+                if names.count(field) > 1:
+                    raise UserError(
+                        f"{span.file.path}, line {number + 1}: two columns are named `{field}`. Rename one."
+                    )
+            if set(fields) <= set(names):
                 lines.end_row(number + 1)
-                return names, delimiter, 0 < line.count(delimiter) == line.count(f"{delimiter} ")
+                return names, delimiter, is_spaced(line, delimiter)
+            if fields[0] in names:
+                missing, place = fields[1], number
     raise UserError(
-        f"{span.file.path}, line 1: no column is named `{field}` (the line is {''.join(head[:1])[:80].strip()!r}). "
-        "Name the text's column with --field, or add a header row."
+        f"{span.file.path}, line {place + 1}: no column is named `{missing}` (the line is "
+        f"{''.join(head[place : place + 1])[:80].strip()!r}). Name the columns, as with --field. With no header row, "
+        "give their numbers, from 0."
     )
+
+
+def number_columns(lines: Lines, span: Span) -> tuple[list[str], str, bool]:
+    """As `find_header`. The delimiter is the one that cuts the most rows alike."""
+    head = list(islice(lines, HEADER_WITHIN_LINES))
+    filled = [line for line in head if line.strip()] or [""]
+
+    def agreement(delimiter: str) -> int:
+        counts = [len(cells_of(line, delimiter)) for line in filled]
+        return counts.count(counts[0]) * (counts[0] > 1)
+
+    delimiter = max(DELIMITERS[span.file.format], key=agreement)
+    first = cells_of(filled[0], delimiter)
+    # An unquoted TSV file's first text may begin with a quotation mark.
+    count = filled[0].count("\t") + 1 if delimiter == "\t" and len(first) == 1 else len(first)
+    names = list(map(str, range(count)))
+    if missing := [field for field in span.file.reading.fields if field not in names]:
+        raise UserError(f"{span.file.path}, line 1: there is no column {missing[0]}. They go from 0 to {count - 1}.")
+    lines.end_row(int(first == names))  # pandas writes such a header.
+    return names, delimiter, False
 
 
 def read_delimited(span: Span) -> Iterator[Item]:
@@ -75,7 +110,9 @@ def read_delimited(span: Span) -> Iterator[Item]:
         return
     csv.field_size_limit(MOST_RECORD_BYTES)
     lines = Lines(span)
-    names, delimiter, is_spaced = find_header(lines, span)
+    names, delimiter, is_spaced = (number_columns if span.file.reading.has_numbered_columns else find_header)(
+        lines, span
+    )
     needed = len(names)
     while not names[needed - 1]:
         needed -= 1
@@ -97,7 +134,7 @@ def read_delimited(span: Span) -> Iterator[Item]:
             continue
         if not problem and (len(cells) < needed or any(cells[len(names) :])):
             problem = (
-                f"the row has {len(cells)} cells, and the header {len(names)}. "
+                f"the row has {len(cells)} cells, and the first {len(names)}. "
                 f"Put quotes round a text that has {delimiter!r} or a line break in it."
             )
         yield number, Bad(problem) if problem else dict(zip(names, cells, strict=False)), None

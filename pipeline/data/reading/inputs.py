@@ -62,6 +62,16 @@ def find_inputs(names: Iterable[str], reading: Reading) -> Inputs:
     return join(parts)
 
 
+def find_aligned(source: str, target: str, reading: Reading) -> Inputs:
+    """Several files on each side go together in their sorted order."""
+    sources, targets = (find_inputs([name], reading).files for name in (source, target))
+    if not 0 < len(sources) == len(targets):
+        raise UserError(f"{source} names {len(sources)} text files, and {target} {len(targets)}. Give one for each.")
+    if set(map(identity, sources)) & set(map(identity, targets)):
+        raise UserError(f"{source} and {target} are the same text. Name the file of sources and that of their targets.")
+    return Inputs([file._replace(partner=partner) for file, partner in zip(sources, targets, strict=True)], [])
+
+
 def join(parts: list[Inputs]) -> Inputs:
     """A file that is named twice is read once."""
     files: dict[str, InputFile] = {}
@@ -73,7 +83,12 @@ def join(parts: list[Inputs]) -> Inputs:
 
 
 def identity(file: InputFile) -> str:
-    """Equal for two names of one file."""
+    """Equal for two names of one file. Its pairs with another file, or from other fields, are other text."""
+    if file.reading.target:
+        plain = file._replace(reading=Reading(), partner=None)
+        return repr(
+            (identity(plain), file.partner and identity(file.partner._replace(reading=Reading())), file.reading.fields)
+        )
     if file.is_remote:
         return file.path
     status = os.stat(file.path)  # noqa: PTH116 (Path is several times slower, and there may be millions)

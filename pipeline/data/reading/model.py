@@ -36,6 +36,21 @@ class Reading(NamedTuple):
     split: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
+    target: str | None = None  # with it, a record is a pair, and `field` is its source
+    label: str | None = None
+
+    @property
+    def fields(self) -> list[str]:
+        return [self.field, *filter(None, (self.target, self.label))]
+
+    @property
+    def kind(self) -> str:
+        return "pairs" if self.target else "labels" if self.label else "text"
+
+    @property
+    def has_numbered_columns(self) -> bool:
+        """As for a table with no header. A larger number, such as a year, is a column's name."""
+        return all(name.isascii() and name.isdigit() and len(name) <= 2 for name in self.fields)
 
 
 class InputFile(NamedTuple):
@@ -43,6 +58,7 @@ class InputFile(NamedTuple):
     size: int
     stamp: str  # changes when the file may have
     reading: Reading
+    partner: "InputFile | None" = None  # the file whose lines are the targets of this one's
 
     @property
     def is_remote(self) -> bool:
@@ -51,7 +67,7 @@ class InputFile(NamedTuple):
     @property
     def format(self) -> str:
         """A file of no known kind is read only if it was named, and then as text."""
-        return FORMATS.get(suffixes(self.path)[0], "text")
+        return "aligned" if self.partner else FORMATS.get(suffixes(self.path)[0], "text")
 
     @property
     def compression(self) -> str | None:
@@ -97,3 +113,5 @@ class Passages:
     records: list[Any] = field(default_factory=list)  # only if asked for: JSON, a mapping, or the text itself
     begins: bool = True
     ends: bool = True
+    targets: list[str] = field(default_factory=list)  # of pairs, whose `encoded` has both sides
+    labels: list[str] = field(default_factory=list)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from pipeline.data.reading import delimited, json_records, text
+from pipeline.data.reading import aligned, delimited, json_records, text
 from pipeline.data.reading.inputs import find_inputs
 from pipeline.data.reading.model import (
     MOST_RECORD_BYTES,
@@ -30,6 +30,13 @@ SPAN_BYTES = 4 << 20
 MOST_BATCH_DOCUMENTS = 20_000
 # As a field: every string in the record.
 EVERY_STRING = "*"
+READERS = {
+    "text": text.read_text,
+    "aligned": aligned.read_aligned,
+    "jsonl": json_records.read_lines,
+    "json": json_records.read_json,
+    **dict.fromkeys(delimited.DELIMITERS, delimited.read_delimited),
+}
 
 
 def is_divisible(file: InputFile) -> bool:
@@ -62,7 +69,8 @@ def measure(span: Span) -> tuple[int, int]:
     """A checksum of the span's bytes, and how many lines come between its start and the next span's."""
     if span.file.is_remote:
         return 0, 0
-    checksum, lines = xxh3_64(seed=span.start), 0
+    partner = span.file.partner
+    checksum, lines = xxh3_64(seed=measure(whole(partner))[0] if partner else span.start), 0
     with Path(span.file.path).open("rb") as file:
         file.seek(span.start)
         for start in range(span.start, span.stop, SPAN_BYTES):
@@ -75,13 +83,12 @@ def measure(span: Span) -> tuple[int, int]:
 
 def items_of(span: Span, every_field: bool) -> Iterator[Item]:
     """An unreadable file ends in one bad record. If that breaks a long document off, the document is closed."""
-    readers = {"text": text.read_text, "jsonl": json_records.read_lines, "json": json_records.read_json}
     if span.file.format in ("parquet", "arrow"):
         from pipeline.data.reading.columnar import read_columnar
 
         items = read_columnar(span, every_field)
     else:
-        items = readers.get(span.file.format, delimited.read_delimited)(span)
+        items = READERS[span.file.format](span)
     is_open = False
     try:
         for item in items:
@@ -94,7 +101,7 @@ def items_of(span: Span, every_field: bool) -> Iterator[Item]:
         yield 0, Fragment("", begins=False, ends=True), None
 
 
-def text_of(record: Any, field: str) -> str | Bad | None:
+def text_of(record: Any, field: str, is_label: bool = False) -> str | Bad | None:
     if type(record) is not dict:
         is_plain = record is None or type(record) in (str, Bad)
         return record if is_plain else Bad(f'expected an object such as {{"{field}": "..."}}.')
@@ -106,8 +113,10 @@ def text_of(record: Any, field: str) -> str | Bad | None:
             break
         if type(value) is not dict or name not in value:
             fields = ", ".join(list(value if type(value) is dict else record)[:10])
-            return Bad(f"no `{field}` field (it has: {fields or 'none'}). Name the text's field with --field.")
+            return Bad(f"no `{field}` field (it has: {fields or 'none'}). Name the right one, as with --field.")
         value = value[name]
+    if is_label and type(value) in (int, bool, float):  # A table with a gap in it saves whole numbers as 1.0.
+        return None if value != value else str(value).removesuffix(".0")
     if type(value) is bytes:
         return value.decode(errors="surrogateescape")
     return (
@@ -146,7 +155,12 @@ class Reader:
     def __iter__(self) -> Iterator[Passages]:
         batch, size = Passages(), 0
         for index, span in enumerate(self.spans):
-            field = span.file.reading.field
+            field, is_examples = span.file.reading.field, span.file.reading.kind != "text"
+            if is_examples and span.file.format == "text":
+                raise UserError(
+                    f"{span.file.path} is plain text, which has no column `{span.file.reading.fields[1]}`. If it is a "
+                    "table, rename it to end in .tsv or .csv."
+                )
             for line, record, own_json in items_of(span, self.keep_records or field == EVERY_STRING):
                 if type(record) is Fragment:
                     if batch.texts:
@@ -160,6 +174,8 @@ class Reader:
                 elif isinstance(found, Bad):
                     self.reject(index, line, found.problem)
                 elif encoded := self.encode(found, index, line):
+                    if is_examples and not (encoded := self.complete(batch, encoded, record, index, line)):
+                        continue
                     self.counts["kept"] += 1
                     batch.texts.append(found)
                     batch.encoded.append(encoded)
@@ -174,13 +190,27 @@ class Reader:
         if batch.texts:
             yield batch
 
-    def encode(self, found: str, index: int, line: int) -> bytes | None:
+    def complete(self, batch: Passages, encoded: bytes, record: Any, index: int, line: int) -> bytes | None:
+        """Adds an example's target or label to the batch, and returns the text that the example is known by."""
+        file = self.spans[index].file
+        is_label, name = bool(file.reading.label), file.reading.fields[1]
+        found = text_of(record if type(record) is dict else {file.reading.field: record}, name, is_label)
+        if isinstance(found, Bad):
+            self.reject(index, line, found.problem)
+        elif not found or found.isspace():
+            self.counts["empty"] += 1
+        elif second := self.encode(found, index, line, f"in {file.partner.path}, " if file.partner else ""):
+            (batch.labels if is_label else batch.targets).append(found.strip() if is_label else found)
+            return encoded if is_label else b"%b\n%b" % (encoded, second)
+        return None
+
+    def encode(self, found: str, index: int, line: int, where: str = "") -> bytes | None:
         file = self.spans[index].file
         try:
             encoded = found.encode()
         except UnicodeEncodeError as error:
             further = found.count("\n", 0, error.start) if file.format == "text" else 0
-            self.reject(index, line + further, undecodable(found[error.start], file.reading.encoding))
+            self.reject(index, line + further, where + undecodable(found[error.start], file.reading.encoding))
             return None
         if len(encoded) > MOST_RECORD_BYTES and file.format != "text":
             self.reject(index, line, TOO_LONG)
@@ -211,11 +241,14 @@ def unit_of(file: InputFile) -> str:
     return "row" if file.format in ("parquet", "arrow") else "line"
 
 
-def read_texts(name: str, reading: Reading) -> list[str]:
-    """Every document of a small input."""
+def read_texts(name: str, reading: Reading, blank_lines: bool = False) -> list[str]:
+    """Every document of a small input. With `blank_lines`, those of a text file keep their places."""
     texts: list[str] = []
-    for passages in Reader(list(spans_of(find_inputs([name], reading).files))):
-        texts += passages.texts
+    for file in find_inputs([name], reading).files:
+        first, keeps_places = len(texts), blank_lines and file.format == "text" and reading.split == "line"
+        for passages in Reader([whole(file)]):
+            for found, (_, line) in zip(passages.texts, passages.places, strict=True):
+                texts += [""] * (first + line - len(texts)) * keeps_places + [found]
     if not texts:
         raise UserError(f"{name} holds no text. Name an input with text in it.")
     return texts

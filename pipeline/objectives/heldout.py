@@ -1,8 +1,8 @@
-"""Scores text: each document follows an end-of-text id, and each of its tokens is predicted once."""
+"""Samples of uneven length: sorted, padded and scored. In plain text, each token of a document is predicted once."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,20 @@ from torch import Tensor
 
 from models.layers.head import UNSCORED
 from pipeline.data.shards import Shards
+
+# Of one forward pass.
+Arguments = tuple[Any, ...]
+
+
+class Sample(Protocol):
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def scored(self) -> int: ...
+
+
+AnySample = TypeVar("AnySample", bound=Sample)
 
 
 class Score(NamedTuple):
@@ -36,6 +50,10 @@ class Window(NamedTuple):
     given: int = 1  # These first ones are only read.
 
     @property
+    def length(self) -> int:
+        return len(self.ids) - 1
+
+    @property
     def scored(self) -> int:
         return len(self.ids) - self.given
 
@@ -58,13 +76,28 @@ class Windowing(NamedTuple):
             start, done = start + self.stride, max(start + len(ids), done)
 
 
-def padded(windows: list[Window], length: int) -> tuple[Tensor, Tensor]:
-    """Inputs and targets. With no windows there is still a row, with nothing scored."""
-    inputs = np.zeros((max(len(windows), 1), length), np.int64)
-    targets = np.full_like(inputs, UNSCORED)
-    for row, (ids, given) in enumerate(windows):
-        inputs[row, : len(ids) - 1], targets[row, given - 1 : len(ids) - 1] = ids[:-1], ids[given:]
-    return torch.from_numpy(inputs), torch.from_numpy(targets)
+def stacked(rows: Sequence[NDArray], filler: int = 0) -> Tensor:
+    """Padded on the right. A rank with no samples still makes a pass, over one row of the filler."""
+    table = np.full((len(rows) or 1, max(map(len, rows), default=1)), filler, np.int64)
+    for index, row in enumerate(rows):
+        table[index, : len(row)] = row
+    return torch.from_numpy(table)
+
+
+def moved(arguments: Arguments, device: torch.device) -> Arguments:
+    return tuple(each if each is None else each.to(device, non_blocking=True) for each in arguments)
+
+
+def lengths_of(rows: Sequence[NDArray]) -> Tensor:
+    return torch.tensor(list(map(len, rows)) or [1])
+
+
+def padded(windows: Sequence[Window]) -> Arguments:
+    """Inputs and targets."""
+    targets = stacked([ids[1:] for ids, _ in windows], UNSCORED)
+    for row, window in enumerate(windows):
+        targets[row, : window.given - 1] = UNSCORED
+    return stacked([ids[:-1] for ids, _ in windows]), targets
 
 
 def groups(lengths: list[int], tokens: int, ranks: int = 1) -> Iterator[slice]:
@@ -76,11 +109,19 @@ def groups(lengths: list[int], tokens: int, ranks: int = 1) -> Iterator[slice]:
         first = last
 
 
+def in_passes(samples: list[AnySample], tokens: int, rank: int, ranks: int) -> Iterator[list[AnySample]]:
+    """One rank's share of samples that are in falling order of length. Every rank gets as many lists."""
+    return (samples[group][rank::ranks] for group in groups([each.length for each in samples], tokens, ranks))
+
+
 class HeldOut:
-    def __init__(self, windows: Iterable[Window], text_bytes: float) -> None:
-        self.windows = sorted(windows, key=lambda window: -len(window.ids))
-        self.tokens = sum(window.scored for window in self.windows)
-        self.text_bytes = text_bytes
+    def __init__(
+        self, samples: Iterable[Sample], text_bytes: float, collate: Callable[..., Arguments] = padded
+    ) -> None:
+        """With no `text_bytes`, the loss is not that of a text, and has no bits per byte."""
+        self.samples = sorted(samples, key=lambda sample: -sample.length)
+        self.tokens = sum(sample.scored for sample in self.samples)
+        self.text_bytes, self.collate = text_bytes, collate
 
     @classmethod
     def of_shards(cls, shards: Shards, source: int, windowing: Windowing, most_tokens: int | None = None) -> "HeldOut":
@@ -93,11 +134,8 @@ class HeldOut:
         part.text_bytes = whole.text_bytes * part.tokens / whole.tokens
         return part
 
-    def batches(self, tokens: int, rank: int = 0, ranks: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
-        """Every rank gets as many batches, if need be with nothing scored."""
-        lengths = [len(window.ids) - 1 for window in self.windows]
-        for group in groups(lengths, tokens, ranks):
-            yield padded(self.windows[group][rank::ranks], lengths[group.start])
+    def batches(self, tokens: int, rank: int = 0, ranks: int = 1) -> Iterator[Arguments]:
+        return map(self.collate, in_passes(self.samples, tokens, rank, ranks))
 
     def score(self, nats: float) -> Score:
         return Score(nats, self.tokens, self.text_bytes)

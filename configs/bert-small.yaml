@@ -1,0 +1,11 @@
+# Pretrains a small BERT on a CPU: fromzero run bert-small data.train=corpus/
+out: runs/bert-small
+tokenizer:
+  vocab_size: 2048
+model:
+  family: bert
+  layers: 2
+  width: 128
+  context: 64
+train:
+  tokens: 3e6

@@ -1,0 +1,7 @@
+# The base model of "Attention Is All You Need". Give it pairs:
+# fromzero run transformer 'data.train={source: train.en, target: train.de}'
+out: runs/transformer
+model:
+  family: transformer
+train:
+  batch_tokens: 50000

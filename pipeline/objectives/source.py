@@ -1,0 +1,53 @@
+"""What the loop asks of an objective: each step's passes, read ahead of need, and something to validate on."""
+
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import NamedTuple
+
+import torch
+
+from pipeline.data.shards import Shards
+from pipeline.objectives.heldout import Arguments, HeldOut
+from pipeline.recipe.schema import Recipe
+from pipeline.train.checkpoint import Origin
+from pipeline.train.world import World
+
+STEPS_AHEAD = 2
+
+
+class Batch(NamedTuple):
+    passes: list[Arguments]  # Every rank makes as many.
+    targets: int  # scored in the whole step, over all ranks
+
+
+class Source:
+    rows: int  # A pass is no larger than this many sequences that fill the context.
+
+    def __init__(self, shards: Shards, recipe: Recipe, world: World, origin: Origin) -> None:
+        self.shards, self.seed, self.world, self.origin = shards, recipe.seed, world, origin
+        self.config = recipe.model.config(shards.manifest.vocab_size)
+        self.context = recipe.model.context
+
+    def at(self, step: int) -> Batch:
+        """This rank's share of a step, which depends only on the recipe and the step."""
+        raise NotImplementedError
+
+    def heldout(self, source: int, most_tokens: int) -> HeldOut:
+        raise NotImplementedError
+
+    def ready(self, step: int) -> Batch:
+        batch = self.at(step)
+        if self.world.device.type != "cuda":
+            return batch
+        torch.cuda.set_device(self.world.device)  # A new thread starts on the first GPU.
+        pinned = [tuple(each if each is None else each.pin_memory() for each in own) for own in batch.passes]
+        return Batch(pinned, batch.targets)
+
+    def starting_at(self, first_step: int) -> Generator[Batch]:
+        with ThreadPoolExecutor(1) as reader:
+            ahead = deque(reader.submit(self.ready, first_step + offset) for offset in range(STEPS_AHEAD))
+            for step in count(first_step + STEPS_AHEAD):
+                ahead.append(reader.submit(self.ready, step))
+                yield ahead.popleft().result()
