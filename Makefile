@@ -56,6 +56,7 @@ bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed
 	$(BIN)/python -m benchmarks.engine_cost
+	$(BIN)/python -m benchmarks.lora_speed
 	$(BIN)/python -m benchmarks.checkpoint_speed
 	$(BIN)/python -m benchmarks.inference_speed
 

@@ -10,5 +10,5 @@ model:
   heads: 4
   ffn_width: 512
 train:
-  epochs: 4
+  epochs: 3
   batch_tokens: 3072

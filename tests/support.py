@@ -132,13 +132,14 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "lock" not in path.name}
 
 
-def stock(folder):
+def stock(folder, **options):
     """An export, as stock transformers loads it."""
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    import transformers
 
-    model, loading = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
+    model, loading = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **options)
     assert not any(loading.values()), loading
-    return model.eval().requires_grad_(False), AutoTokenizer.from_pretrained(folder)
+    return model.eval().requires_grad_(False), transformers.AutoTokenizer.from_pretrained(folder)
 
 
 def assert_same_run(first, second):

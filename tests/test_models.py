@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,9 +10,11 @@ from support import hub_file, report
 import models
 from models.config import ModelConfig
 from models.layers import head
-from models.layers.attention import attend, rotary_tables
+from models.layers.attention import attend
+from models.layers.dropout import drop
 from models.layers.initial import STRETCH, Normal, draw
 from models.layers.norm import RMSNorm
+from models.layers.positions import rotary_tables
 from pipeline.data.tokenizer_sources import load_tokenizer
 from pipeline.evaluate.generate import Sampling, next_ids
 
@@ -51,9 +54,16 @@ def test_gpt2_continues_as_in_the_textbook():
     assert [token for _, token in stream] == [27018, 24086, 47843, 30961, 42348, 7267]
 
 
-@pytest.mark.parametrize("family", models.FAMILIES)
+def outputs_of(family, **changes):
+    """A model, and what it makes of some tokens. An encoder-decoder has a fixed source."""
+    model = initial_model(replace(SMALL, family=family, **changes), seed=0)
+    source = torch.arange(5)[None], torch.tensor([5])
+    return model, {"transformer": partial(model, *source), "bert": model.hidden}.get(family, model)
+
+
+@pytest.mark.parametrize("family", [family for family in models.FAMILIES if family != "bert"])
 def test_a_later_token_never_changes_earlier_logits(family):
-    model = initial_model(replace(SMALL, family=family), seed=0)
+    _, model = outputs_of(family)
     tokens = torch.arange(12)[None]
     changed = tokens.index_fill(1, torch.tensor([7]), 50)
     assert torch.equal(model(tokens)[:, :7], model(changed)[:, :7])
@@ -62,10 +72,18 @@ def test_a_later_token_never_changes_earlier_logits(family):
 
 @pytest.mark.parametrize("family", models.FAMILIES)
 def test_dropout_acts_only_in_training(family):
-    model = initial_model(replace(SMALL, family=family, dropout=0.2), seed=0)
+    model, outputs = outputs_of(family, dropout=0.2)
     tokens = torch.arange(12)[None]
-    assert not torch.equal(model(tokens), model(tokens))
-    assert torch.equal(model.eval()(tokens), initial_model(replace(SMALL, family=family), seed=0)(tokens))
+    assert not torch.equal(outputs(tokens), outputs(tokens))
+    model.eval()
+    assert torch.equal(outputs(tokens), outputs_of(family)[1](tokens))
+
+
+def test_dropout_drops_its_share_of_each_column_and_keeps_the_mean():
+    torch.manual_seed(0)
+    kept = drop(torch.ones(40_001, 4), 0.3)
+    torch.testing.assert_close((kept == 0).float().mean(dim=0), torch.full((4,), 0.3), atol=0.01, rtol=0)
+    assert kept.unique().tolist() == pytest.approx([0, 1 / 0.7], abs=1e-4)
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -84,6 +102,17 @@ def test_the_sliced_loss_and_its_gradients_are_cross_entropys(tied, monkeypatch)
     )
     with torch.no_grad():
         torch.testing.assert_close(model(tokens, targets), expected)
+
+
+def test_smoothing_and_a_bias_are_cross_entropys(monkeypatch):
+    monkeypatch.setattr(head, "LEAST_SLICE_ROWS", 5)
+    monkeypatch.setitem(head.SLICE_LOGITS, "cpu", 1)
+    torch.manual_seed(0)
+    layer, hidden, targets = head.Head(8, 101, bias=True, smoothing=0.2), torch.randn(12, 8), torch.randint(101, (12,))
+    torch.nn.Linear.reset_parameters(layer)
+    targets[3], inputs = head.UNSCORED, [hidden.requires_grad_(), layer.weight, layer.bias]
+    losses = layer(hidden, targets), F.cross_entropy(layer(hidden), targets, reduction="sum", label_smoothing=0.2)
+    torch.testing.assert_close(*((loss, *torch.autograd.grad(0.3 * loss, inputs)) for loss in losses))
 
 
 def test_the_loss_never_holds_a_whole_batchs_logits():
@@ -116,7 +145,7 @@ def test_bf16_attention_is_the_fused_kernels():
     torch.manual_seed(0)
     q, k, v = (torch.randn(2, heads, 9, 8).bfloat16() for heads in (4, 2, 2))
     expected = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=True, enable_gqa=True)
-    torch.testing.assert_close(attend(q, k, v, 0.0).float(), expected, atol=0.03, rtol=0)
+    torch.testing.assert_close(attend(q, k, v, 0.0, None, True).float(), expected, atol=0.03, rtol=0)
 
 
 def test_any_stretch_of_a_parameter_is_drawn_alike():

@@ -42,8 +42,8 @@ def test_ranks_share_out_a_step_in_equally_many_passes(shards_folder, ranks, mic
     def scored_rows(rank, size):
         batch = NextTokenBatches(shards, recipe, World(rank, size, 0, size), Origin()).at(step)
         assert batch.targets == 112
-        assert max(len(inputs) for inputs, _ in batch.passes) <= micro_batch
-        inputs, targets = map(torch.cat, zip(*batch.passes, strict=True))
+        assert max(len(inputs) for inputs, *_ in batch.passes) <= micro_batch
+        inputs, targets = map(torch.cat, zip(*(each[:2] for each in batch.passes), strict=True))
         scored = targets[:, 0] != UNSCORED
         assert torch.equal(inputs[scored, 1:], targets[scored, :-1])
         return len(batch.passes), targets[scored].tolist()

@@ -1,4 +1,4 @@
-"""Repeats one of our runs with transformers' Llama and `Trainer`, and prints when each step ended."""
+"""Repeats one of our runs with transformers' `Trainer`, and peft if it has LoRA, and prints when each step ended."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
 from pipeline.data.shards import Shards
 from pipeline.formats.huggingface import their_config
@@ -42,7 +42,14 @@ def main(run: Path) -> None:
         report_to="none",
         disable_tqdm=True,
     )
-    model = LlamaForCausalLM(LlamaConfig(**their_config(config, torch.float32), use_cache=False))
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(**their_config(config, torch.float32), use_cache=False)
+    )
+    if lora := config.lora:
+        import peft
+
+        settings = {"r": lora.rank, "lora_alpha": lora.alpha, "lora_dropout": lora.dropout, "task_type": "CAUSAL_LM"}
+        model = peft.get_peft_model(model, peft.LoraConfig(target_modules=checkpoint.recipe.lora.targets, **settings))
     stopwatch = Stopwatch()
     samples = [{"input_ids": row, "labels": row} for row in rows]
     Trainer(model, arguments, train_dataset=samples, callbacks=[stopwatch]).train()

@@ -21,10 +21,8 @@ class Adapted(nn.Module):
         self.lora_up = nn.Parameter(torch.empty(layer.out_features, lora.rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2)
-        low = F.linear(drop(rows, self.lora.dropout * self.training), self.lora_down)
-        result = F.linear(rows, self.weight, self.bias).addmm_(low, self.lora_up.T, alpha=self.lora.scale)
-        return result.unflatten(0, x.shape[:-1])
+        low = F.linear(drop(x, self.lora.dropout * self.training), self.lora_down)
+        return F.linear(x, self.weight, self.bias) + F.linear(low * self.lora.scale, self.lora_up)
 
 
 def adapt(model: Network, lora: Lora) -> None:

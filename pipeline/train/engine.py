@@ -118,6 +118,8 @@ class Engine:
                 self.model = models.build(config)
             if self.stage == 3:
                 deepspeed.utils.set_z3_leaf_modules(self.model, [type(self.model.all_blocks()[0])])
+                if config.lora:  # It lets go of a block's weights as soon as it has the gradients of its inputs.
+                    self.model.embedding.register_forward_hook(lambda _, __, table: table.requires_grad_())
             speed_up(self.model, train)
             self.optimizer = ShardOptimizer(self.model, self.shapes, train, self.is_spike)
             beat()
