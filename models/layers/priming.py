@@ -39,8 +39,10 @@ Weights = dict[str, Tensor]
 
 def lacking(config: ModelConfig) -> str | None:
     """What keeps a model from being primed."""
+    if config.family == "bert":
+        return None if config.head_width >= 2 else "heads at least 2 wide"
     needs = {
-        "model.family=qwen3": config.family == "qwen3",
+        "model.family=qwen3 or bert": config.family == "qwen3",
         "model.tie_embeddings=false": not config.tie_embeddings,
         "a vocabulary no smaller than its width": config.vocab_size >= config.width,
         "at least two layers": config.layers >= 2,

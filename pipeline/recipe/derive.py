@@ -97,7 +97,8 @@ def choose_shortlist(recipe: Recipe, vocab_size: int, epochs: float) -> None:
         raise UserError(f"train.shortlist must be less than the vocabulary's {vocab_size:,} tokens. Use 0 for all.")
     # Somewhat more than the kinds of token that a step of real text holds.
     size = 64 * math.ceil(max(13 * train.batch_tokens**0.6, vocab_size / 5, LEAST_SHORTLIST) / 64)
-    train.fill(shortlist=size if train.prime and epochs < 2 and size < 0.55 * vocab_size else 0)
+    is_decoder = recipe.model.config(vocab_size).objective == "next_token"
+    train.fill(shortlist=size if train.prime and is_decoder and epochs < 2 and size < 0.55 * vocab_size else 0)
 
 
 def choose_optimizer(recipe: Recipe, hardware: Hardware) -> None:

@@ -224,7 +224,9 @@ class Train(Section):
     micro_batch: Count = key(
         "Most sequences in one forward pass, or as many tokens of shorter examples. Left out: as many as fit."
     )
-    prime: bool = key("Start a new qwen3 able to predict bigrams and to copy. Left out: if it is small.")
+    prime: bool = key(
+        "Start a qwen3 able to predict bigrams and copy, or a bert to see its neighbours. Left out: if it is small."
+    )
     shortlist: int = key("Tokens that a step's loss compares: its own, and a sample of the rest. 0: all.", ge=0)
     within_documents: bool | None = key("Keep attention inside each document, where a sequence holds several.")
     optimizer: Literal["muon", "shampoo", "adamw"] = key(

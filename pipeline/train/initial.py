@@ -9,6 +9,7 @@ from torch import Tensor
 
 import models
 from models.layers.initial import draw
+from models.layers.neighbours import neighbour_weights
 from models.layers.priming import primed_weights
 from pipeline.data.shards import Shards
 from pipeline.recipe.adapters import trained_config
@@ -39,7 +40,11 @@ def initial_weights(recipe: Recipe, shards: Shards) -> Callable[[str, int, int],
         shape = outline.get_parameter(name).shape
         return drawn(name, 0, shape.numel()).view(shape)
 
-    primed = primed_weights(outline.config, priming_windows(recipe, shards), whole) if recipe.train.prime else {}
+    primed = {}
+    if recipe.train.prime and recipe.model.family == "bert":
+        primed = neighbour_weights(outline.config, whole)
+    elif recipe.train.prime:
+        primed = primed_weights(outline.config, priming_windows(recipe, shards), whole)
     return lambda name, start, stop: primed[name].flatten()[start:stop] if name in primed else drawn(name, start, stop)
 
 
