@@ -12,7 +12,7 @@ PEERS := .peers/.installed
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-race gpu-ready gpu-wheels race
+.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-race gpu-ready gpu-wheels race docs
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -50,6 +50,11 @@ lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The table of keys is the end of its page.
+docs: $(RUNTIME)
+	page=$$(sed '/^| key | meaning |$$/,$$d' docs/recipes.md) && keys=$$($(BIN)/fromzero schema --markdown) && \
+	  printf '%s\n\n%s\n' "$$page" "$$keys" > docs/recipes.md
 
 bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.data_speed

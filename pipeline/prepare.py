@@ -10,19 +10,18 @@ import models
 from pipeline import hardware
 from pipeline.console import amount, say
 from pipeline.data.examples import Examples
-from pipeline.data.reading.inputs import anchored
 from pipeline.data.sharding import kind_of_data
 from pipeline.data.shards import Shards
 from pipeline.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.errors import UserError
 from pipeline.files import write_text
-from pipeline.formats.hub import is_on_hub
 from pipeline.recipe import branch
 from pipeline.recipe.adapters import trained_config
+from pipeline.recipe.anchoring import anchor_base, anchor_paths
 from pipeline.recipe.base_model import labels_for, open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
-from pipeline.recipe.load import RECIPE_FILE, folder_of
+from pipeline.recipe.load import RECIPE_FILE
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply
 from pipeline.recipe.suiting import require_suitable, suit
@@ -101,21 +100,6 @@ def plan_run(given: Recipe) -> Plan:
         origin=origin,
         cut=cut,
     )
-
-
-def anchor_base(recipe: Recipe) -> None:
-    if recipe.model.init_from and not is_on_hub(recipe.model.init_from):
-        recipe.model.init_from = str(folder_of(recipe.model.init_from).absolute())
-
-
-def anchor_paths(recipe: Recipe) -> None:
-    """A saved recipe must work from any folder."""
-    for entry in recipe.data.train + recipe.data.val:
-        entry.path, entry.target_path = anchored(entry.path), entry.target_path and anchored(entry.target_path)
-    anchor_base(recipe)
-    recipe.clean.against = list(map(anchored, recipe.clean.against))
-    if recipe.tokenizer.name and Path(recipe.tokenizer.name).exists():
-        recipe.tokenizer.name = anchored(recipe.tokenizer.name)
 
 
 def copy_history(parent: Checkpoint, out: Path) -> int:

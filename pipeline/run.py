@@ -12,11 +12,16 @@ from pipeline.data_stages import find_corpus, run_stages
 from pipeline.errors import UserError
 from pipeline.extras import require_extra
 from pipeline.files import claim, require_free
+from pipeline.finished import finished_as_asked, is_export_of
+from pipeline.formats.names import FAMILIES
 from pipeline.recipe.branch import with_inherited_text
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.suiting import require_suitable
+from pipeline.report import REPORT_FILE
+from pipeline.report.samples import samples_of
 from pipeline.train import checkpoint
+from pipeline.train.description import METRICS_FILE
 
 
 def recipe_of(arguments: Sequence[str], complete: bool = True) -> Recipe:
@@ -35,14 +40,17 @@ def checked_inputs(recipe: Recipe) -> Corpus:
 
 def run(arguments: Sequence[str], until: str, share: Share, only_match: bool) -> dict[str, Any]:
     recipe = recipe_of(arguments)
-    checked_inputs(recipe)
+    corpus = checked_inputs(recipe)
     out = Path(recipe.out)
     if until in ("clean", "tokenizer", "shard"):
         run_stages(recipe, until, share, only_match)
         return {"out": str(out)}
     if until == "export":
         require_free(out / "export", "export")
-    train_here(recipe, arguments)
+    if last := finished_as_asked(recipe, corpus):
+        say(f"Training in {out}, at step {last.position.step:,}, is finished.")
+    else:
+        train_here(recipe, arguments)
     result = checkpoint.result_of(out)
     report = {"out": str(out), "checkpoint": str(result.folder)}
     report |= result.position.model_dump(include={"step", "val_loss", "val_bpb"}, exclude_none=True)
@@ -84,17 +92,20 @@ def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
 
 
 def finish(recipe: Recipe, result: checkpoint.Checkpoint) -> dict[str, Any]:
-    from pipeline.formats import huggingface
-    from pipeline.formats.stored import from_checkpoint
-    from pipeline.report.page import REPORT_FILE, write_report
-    from pipeline.report.samples import samples_of
+    folder, page, family = Path(recipe.out, "export"), Path(recipe.out, REPORT_FILE), result.state.model.family
+    report = {"export": str(folder), "report": str(page)}
+    if family not in FAMILIES:
+        say(f"transformers has no class for the {family} family, so there is no export. `eval` and `generate` work.")
+        del report["export"]
+    elif not is_export_of(folder, result):
+        from pipeline.formats import huggingface
+        from pipeline.formats.stored import from_checkpoint
 
-    stored, folder, page = from_checkpoint(result), Path(recipe.out, "export"), Path(recipe.out, REPORT_FILE)
-    if not huggingface.is_export_of(folder, stored):
-        huggingface.export(stored, folder)
+        huggingface.export(from_checkpoint(result), folder)
         say(f"Exported step {result.position.step:,} to {folder}.")
     prompts = [] if recipe.sample is None else [recipe.sample]
-    if not page.is_file() or page.stat().st_mtime < (folder / "config.json").stat().st_mtime:
+    if not page.is_file() or page.stat().st_mtime < Path(recipe.out, METRICS_FILE).stat().st_mtime:
+        from pipeline.report.page import write_report
+
         write_report([recipe.out], page, prompts)
-    report = {"export": str(folder), "report": str(page)}
     return report | {"sample": prompts[0] + samples_of(result, prompts)[0]} if prompts else report

@@ -20,7 +20,8 @@ from pipeline.data.pieces import pieces_of
 from pipeline.data_stages import estimated_bytes, ready_tokenizer
 from pipeline.errors import Lost, Stopped, UserError
 from pipeline.files import claim, shipped_folder, write_text
-from pipeline.prepare import anchor_paths
+from pipeline.formats.names import FAMILIES
+from pipeline.recipe.anchoring import anchor_paths
 from pipeline.recipe.branch import parent_of
 from pipeline.recipe.estimate import estimate
 from pipeline.recipe.schema import Recipe
@@ -106,7 +107,8 @@ def jobs_of(recipe: Recipe, corpus: Corpus, recipe_file: Path) -> Iterator[Job]:
         yield Job("shard", until("shard"), parts)
         yield Job("manifest", until("shard"))
     yield Job("train", [["train", str(recipe_file)]])
-    yield Job("export", [["export", recipe.out, "--out", f"{recipe.out}/export"], ["report", recipe.out]])
+    exports = [["export", recipe.out, "--out", f"{recipe.out}/export"]] * (recipe.model.family in (None, *FAMILIES))
+    yield Job("export", [*exports, ["report", recipe.out]])
 
 
 def script_of(job: Job, recipe: Recipe, folder: Path) -> str:

@@ -8,7 +8,7 @@ import models
 from models.layers.initial import draw
 from pipeline.objectives.shortlist import shortlist
 from pipeline.train.initial import initial_weights
-from pipeline.train.muon import QUINTICS
+from pipeline.train.optimizers.muon import QUINTICS
 from pipeline.train.order import window_starts
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,11 @@ def hub_file(repository, name="tokenizer.json"):
         if os.environ.get("CI"):
             raise
         pytest.skip(f"needs a download of {repository} ({type(error).__name__})")
+
+
+def program(name):
+    found = next(ROOT.glob(f".runtimes/*/bin/{name}"), None) or shutil.which(name)
+    return found or pytest.skip(f"needs {name}: `make runtimes` installs it from conda-forge")
 
 
 def documents(count, seed=0, sentences=6):

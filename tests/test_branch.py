@@ -47,7 +47,7 @@ def rows_read(run, steps):
     """Those of the first corpus, which has small letters."""
     checkpoint, shards = newest(run), Shards(run / "shards")
     batches = NextTokenBatches(shards, checkpoint.recipe, World(0, 1, 0, 1), checkpoint.state.origin)
-    rows = [row for step in steps for inputs, _ in batches.at(step).passes for row in inputs.tolist()]
+    rows = [row for step in steps for inputs, *_ in batches.at(step).passes for row in inputs.tolist()]
     return [row for row in rows if not shards.tokenizer.decode(row).replace("<|endoftext|>", "").isupper()]
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
@@ -13,11 +12,11 @@ from jobs import free_port, running, train_all
 from stock_models import CONFIGS, save_stock_model
 from support import (
     AWKWARD_TEXTS,
-    ROOT,
     TINY,
     documents,
     hub_file,
     invoke,
+    program,
     refusal,
     report,
     settings,
@@ -33,11 +32,6 @@ pytestmark = pytest.mark.xdist_group("gguf")
 TEXTS = [*(text.replace("\0", "") for text in AWKWARD_TEXTS), " \t\n\n  a \u3000 b\n \n", "x=12345678;  // ΑΒΓ'S"]
 PROMPT = "Ada paints 12 boats, says Ada.\nBo sells"
 SHAPE = TINY | {"model.width": 64, "model.context": 64, "train.batch_tokens": 512, "train.steps": 40}
-
-
-def program(name):
-    found = next(ROOT.glob(f".runtimes/*/bin/{name}"), None) or shutil.which(name)
-    return found or pytest.skip(f"needs {name}: `make runtimes` installs it from conda-forge")
 
 
 @pytest.fixture(scope="module")

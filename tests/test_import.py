@@ -156,7 +156,7 @@ def test_an_unknown_hub_name_is_refused(tmp_path):
 def loss_before_training(run, model):
     recipe = newest(run).recipe
     batch = NextTokenBatches(Shards(run / "shards"), recipe, World(0, 1, 0, 1), Origin()).at(1)
-    inputs, targets = map(torch.cat, zip(*batch.passes, strict=True))
+    inputs, targets = map(torch.cat, zip(*(each[:2] for each in batch.passes), strict=True))
     return F.cross_entropy(model(inputs).logits.flatten(0, 1), targets.flatten()).item()
 
 

@@ -40,7 +40,7 @@ def test_batches_hold_each_sources_text_in_its_share(mixed):
     run, _, printed = mixed
     shards = Shards(run / "shards")
     batches = NextTokenBatches(shards, newest(run).recipe, World(0, 1, 0, 1), Origin())
-    rows = [row for step in range(1, 21) for inputs, _ in batches.at(step).passes for row in inputs.tolist()]
+    rows = [row for step in range(1, 21) for inputs, *_ in batches.at(step).passes for row in inputs.tolist()]
     texts = [shards.tokenizer.decode(row).replace("<|endoftext|>", "") for row in rows]
     assert (sum(map(str.islower, texts)), sum(map(str.isupper, texts))) == (105, 35)
     assert f"25.0% of the samples, {35 * 16 / shards.training[1].tokens:.3g} epochs" in printed

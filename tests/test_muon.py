@@ -6,7 +6,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from pipeline.train import partition
-from pipeline.train.muon import orthogonalise
+from pipeline.train.optimizers.muon import orthogonalise
 from pipeline.train.owners import Owners
 from pipeline.train.world import World
 

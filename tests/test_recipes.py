@@ -1,18 +1,22 @@
 """Reading recipes, and what is derived from them."""
 
+import json
+import os
+import re
 from dataclasses import replace
 
+import jsonschema
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, refusal, report, snapshot, write_jsonl
+from support import BIN, ROOT, invoke, refusal, report, snapshot, spawn, write_jsonl
 
 import models
 from pipeline.errors import UserError
 from pipeline.hardware import Hardware
 from pipeline.recipe.derive import derive
-from pipeline.recipe.load import load_recipe
-from pipeline.recipe.schema import all_keys
+from pipeline.recipe.load import load_recipe, shipped_recipes
 from pipeline.recipe.sizing import Supply, vocab_size_for
 from pipeline.train.checkpoint import Origin
 from pipeline.train.schedule import Schedule
@@ -247,6 +251,44 @@ def test_a_budget_in_minutes_ends_by_the_clock_or_at_the_cap_on_repeats():
     assert schedule.progress(5, 60) == schedule.progress(200, 1) == 1
 
 
-def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs" / "recipes.md").read_text()
-    assert [name for name, field in all_keys().items() if f"| `{name}` | {field.description}" not in manual] == []
+def test_the_manual_has_the_table_that_the_types_give():
+    """`make docs` renews it."""
+    assert (ROOT / "docs" / "recipes.md").read_text().endswith(invoke("schema", "--markdown").stdout)
+
+
+def test_the_json_schema_accepts_what_we_do_and_catches_mistakes():
+    schema = json.loads(invoke("schema").stdout)
+    jsonschema.Draft7Validator.check_schema(schema)
+    is_valid = jsonschema.Draft7Validator(schema).is_valid
+
+    def as_an_editor_reads(text):
+        """In YAML 1.2, unlike PyYAML's 1.1, 2.5e9 is a number."""
+        return yaml.safe_load(re.sub(r"\b[\d.]+e\d+$", lambda found: str(float(found[0])), text, flags=re.MULTILINE))
+
+    for name, path in shipped_recipes().items():
+        assert is_valid(as_an_editor_reads(path.read_text())), name
+        assert is_valid(yaml.safe_load(load_recipe([name], complete=False).to_yaml())), name
+    good = "clean: true", "lora: {targets: c_attn}", "data: {train: {source: a, target: b}, field: 0}", "seed: null"
+    bad = (
+        "model: {widht: 1}",
+        "model: {family: lama}",
+        "train: {zero: 4}",
+        "train: {steps: 0}",
+        "data: {train: [{pth: a}]}",
+    )
+    assert [is_valid(yaml.safe_load(text)) for text in good + bad] == [True] * len(good) + [False] * len(bad)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("fromzero gen", "plain,generate"),
+        ("fromzero run llama-8", "plain,llama-8b"),
+        ("fromzero run demo train.minu", "plain,train.minutes="),
+        ("fromzero run my", "file,my"),
+        ("fromzero eval ru", "file,ru"),
+    ],
+)
+def test_a_shell_completes_commands_recipes_keys_and_files(typed, offered):
+    variables = {"_FROMZERO_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert spawn(BIN / "fromzero", env=os.environ | variables).stdout.split() == [offered]

@@ -66,6 +66,14 @@ def test_a_finished_run_is_left_as_it_is(done):
     assert {path: path.stat().st_mtime_ns for path in snapshot(folder)} == stamps
 
 
+def test_a_run_with_nothing_to_do_does_not_import_torch(done):
+    folder, first = done
+    arguments = "run", folder / "recipe.yaml", "sample=Ada", "train.tokens=2200", "--json"
+    again = fromzero(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert again.stdout == first.stdout
+    assert "| pipeline.run\n" in again.stderr and " torch\n" not in again.stderr
+
+
 def test_the_saved_recipe_repeats_the_run(done, tmp_path):
     folder, _ = done
     finished("train", folder / "run" / "recipe.yaml", f"out={tmp_path}")

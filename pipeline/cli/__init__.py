@@ -60,5 +60,6 @@ for command in (
     writing.predict,
     model.report,
     model.inspect,
+    training.schema,
 ):
     main.add_command(command)

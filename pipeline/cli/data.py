@@ -17,8 +17,12 @@ INPUT_HELP = (
     "Parquet or Arrow, plain or packed with gzip, zstd, xz or bzip2."
 )
 
-inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-out_option = click.option("--out", required=True, type=Path, help="A new or empty folder, or this command's own.")
+# A shell completes these as files. A name may also be a glob, a URL or something on the hub.
+NAME = click.Path(readable=False)
+PATH = click.Path(readable=False, path_type=Path)
+
+inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=NAME)
+out_option = click.option("--out", required=True, type=PATH, help="A new or empty folder, or this command's own.")
 skip_bad_option = click.option("--skip-bad", is_flag=True, help="List bad records in bad-records.jsonl, and go on.")
 workers_option = click.option("--workers", type=click.IntRange(1), help="Cores to use.  [default: all]")
 
@@ -68,7 +72,9 @@ match_option = click.option(
     "--language", "languages", multiple=True, metavar="CODE", help="Keep only these languages, such as en or te."
 )
 @click.option("--mask", is_flag=True, help="Replace e-mail and IP addresses.")
-@click.option("--against", multiple=True, metavar="INPUT", help="Drop documents that overlap this evaluation set.")
+@click.option(
+    "--against", multiple=True, metavar="INPUT", type=NAME, help="Drop documents that overlap this evaluation set."
+)
 @reading_options
 @skip_bad_option
 @workers_option
@@ -126,10 +132,11 @@ def tokenizer(
     "name",
     required=True,
     metavar="DIR|NAME",
+    type=NAME,
     help="A tokenizer.json or its folder, a hub name, or a tiktoken encoding.",
 )
 @out_option
-@click.option("--val", multiple=True, metavar="INPUT", help="Hold out this text, not a share of the inputs.")
+@click.option("--val", multiple=True, metavar="INPUT", type=NAME, help="Hold out this text, not a share of the inputs.")
 @reading_options
 @skip_bad_option
 @workers_option

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.data import reading_options
+from pipeline.cli.data import NAME, PATH, reading_options
 from pipeline.cli.output import json_option, show
 from pipeline.data.reading.model import Reading
 
@@ -16,8 +16,8 @@ beams_option = click.option("--beams", type=click.IntRange(1, 128), help="An enc
 
 
 @click.command(epilog=MODEL_HELP)
-@click.argument("model")
-@click.option("--out", required=True, type=Path, help="A new or empty folder or, for gguf, a file.")
+@click.argument("model", type=NAME)
+@click.option("--out", required=True, type=PATH, help="A new or empty folder or, for gguf, a file.")
 @click.option(
     "--format",
     "form",
@@ -47,8 +47,8 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
 
 
 @click.command("eval", epilog=MODEL_HELP)
-@click.argument("model")
-@click.option("--text", "texts", multiple=True, metavar="INPUT", help="[default: the run's held-out text]")
+@click.argument("model", type=NAME)
+@click.option("--text", "texts", multiple=True, metavar="INPUT", type=NAME, help="[default: the run's held-out text]")
 @click.option("--source", help="For a translator: a file of sources or, with --text, their field.")
 @click.option("--target", help="Likewise, their right translations.")
 @click.option("--label", help="For a classifier: the field of --text that has the labels.  [default: the run's]")
@@ -87,8 +87,8 @@ def with_tasks_spread(result: dict[str, Any]) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-@click.option("--out", type=Path, help="[default: report.html in the run or, for several, here]")
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=NAME)
+@click.option("--out", type=PATH, help="[default: report.html in the run or, for several, here]")
 @click.option("--prompt", "prompts", multiple=True, help="For the samples.  [default: the recipe's `sample`]")
 @json_option
 def report(runs: tuple[str, ...], out: Path | None, prompts: tuple[str, ...], as_json: bool) -> None:
@@ -99,13 +99,15 @@ def report(runs: tuple[str, ...], out: Path | None, prompts: tuple[str, ...], as
 
 
 @click.command()
-@click.argument("arguments", metavar="THING [KEY=VALUE]...", nargs=-1, required=True)
-@click.option("--text", "texts", multiple=True, metavar="INPUT", help="Compare one or more tokenizers on this text.")
+@click.argument("arguments", metavar="THING [KEY=VALUE]...", nargs=-1, required=True, type=NAME)
+@click.option(
+    "--text", "texts", multiple=True, metavar="INPUT", type=NAME, help="Compare one or more tokenizers on this text."
+)
 @click.option("--dump", is_flag=True, help="Print each document of the shards as a JSON line with `text` and `ids`.")
 @click.option("--verify", is_flag=True, help="Read all of the shards, and compare their checksums.")
 @click.option("--attention", metavar="TEXT", help="Draw each head's attention on this text. --json gives the weights.")
 @click.option("--target", metavar="TEXT", help="With --attention, an encoder-decoder's output.  [default: its own]")
-@click.option("--out", type=Path, help="With --attention, the page.  [default: attention.html, unless --json]")
+@click.option("--out", type=PATH, help="With --attention, the page.  [default: attention.html, unless --json]")
 @reading_options
 @json_option
 def inspect(

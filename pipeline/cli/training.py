@@ -1,14 +1,29 @@
 """Commands that take a recipe."""
 
+import json
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from pipeline.cli.data import match_option, part_option
 from pipeline.cli.output import json_option, show
 from pipeline.signals import resumable
 
-recipe_arguments = click.argument("arguments", metavar="[RECIPE] [KEY=VALUE]...", nargs=-1)
+
+def complete_recipe(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Shipped recipes and keys. Where none fits, the shell offers files."""
+    from pipeline.recipe.load import shipped_recipes
+    from pipeline.recipe.schema import all_keys
+
+    words = [CompletionItem(name) for name in shipped_recipes() if not context.params.get("arguments")]
+    words += [CompletionItem(f"{name}=", help=field.description) for name, field in all_keys().items()]
+    return [word for word in words if word.value.startswith(typed)] or [CompletionItem(typed, type="file")]
+
+
+recipe_arguments = click.argument(
+    "arguments", metavar="[RECIPE] [KEY=VALUE]...", nargs=-1, shell_complete=complete_recipe
+)
 
 
 @click.command()
@@ -96,3 +111,12 @@ def submit(arguments: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
         click.echo("\n".join(result["scripts"].values()))
     else:
         show(result, as_json)
+
+
+@click.command()
+@click.option("--markdown", is_flag=True, help="Print a table of the keys instead.")
+def schema(markdown: bool) -> None:
+    """Print the JSON Schema of recipes, for an editor to complete and check them."""
+    from pipeline.recipe import reference
+
+    click.echo(reference.key_table() if markdown else json.dumps(reference.json_schema(), indent=1))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from models.traits import USUAL_BEAMS
-from pipeline.cli.data import reading_options
+from pipeline.cli.data import NAME, reading_options
 from pipeline.cli.model import MODEL_HELP, beams_option
 from pipeline.cli.output import json_option, show
 from pipeline.data.reading.model import Reading
@@ -15,9 +15,11 @@ USUAL_TEMPERATURE = 0.8
 
 
 @click.command(epilog=MODEL_HELP)
-@click.argument("model")
+@click.argument("model", type=NAME)
 @click.option("--prompt", help="Text to continue, or to translate.  [default: start a new document]")
-@click.option("--prompts", "prompts_file", metavar="INPUT", help="Take each line of a text file, or each record.")
+@click.option(
+    "--prompts", "prompts_file", metavar="INPUT", type=NAME, help="Take each line of a text file, or each record."
+)
 @click.option("--batch-size", type=click.IntRange(1), default=32, show_default=True, help="Prompts at a time.")
 @click.option(
     "--max-tokens", type=click.IntRange(0), help="Most tokens to add.  [default: 200, or a translator's context]"
@@ -86,8 +88,8 @@ def on_one_line(text: str) -> str:
 
 
 @click.command(epilog=MODEL_HELP)
-@click.argument("model")
-@click.argument("given", metavar="INPUT")
+@click.argument("model", type=NAME)
+@click.argument("given", metavar="INPUT", type=NAME)
 @click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many labels or words to give.")
 @reading_options
 @json_option

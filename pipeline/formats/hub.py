@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pipeline.data import tokenizer
 from pipeline.errors import UserError
-from pipeline.formats.importing import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, read_config, weight_files
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 SHORT_NAMES = {"gpt2": "openai-community/gpt2"}
@@ -21,6 +20,8 @@ def download(name: str) -> Path:
     """Returns its folder in the hub's cache. A model that we cannot run is refused before its weights are fetched."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+    from pipeline.formats.importing import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, read_config, weight_files
 
     repository, _, revision = SHORT_NAMES.get(name, name).partition("@")
     try:

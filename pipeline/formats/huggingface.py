@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import tokenizers
 import torch
-from safetensors import SafetensorError, safe_open
 from tokenizers.processors import TemplateProcessing
 from torch import Tensor
 
@@ -146,14 +145,6 @@ def write_tokenizer(stored: StoredModel, out: Path) -> None:
             *templates, [(each, reference.token_to_id(each)) for each in {lead, end}]
         )
         write_text(out / TOKENIZER_FILE, reference.to_str())
-
-
-def is_export_of(folder: Path, stored: StoredModel) -> bool:
-    try:
-        with safe_open(min(folder.glob("model*.safetensors"), default=folder / WEIGHTS_FILE), "pt") as file:
-            return (folder / CONFIG_FILE).is_file() and (file.metadata() or {}).get("source") == stored.digest
-    except (SafetensorError, FileNotFoundError):
-        return False
 
 
 def their_config(config: ModelConfig, dtype: torch.dtype) -> dict[str, Any]:

@@ -214,7 +214,7 @@ class Link(NamedTuple):
 
 def family_of(config: ModelConfig) -> Family:
     if config.family not in FAMILIES:
-        raise UserError(f"transformers has no class for the {config.family} family. Use `--until train`.")
+        raise UserError(f"transformers has no class for the {config.family} family. Add its table to formats/names.py.")
     return FAMILIES[config.family]
 
 

@@ -35,13 +35,17 @@ def changes(recipe: Recipe, saved: Recipe, names: Iterable[str]) -> list[str]:
     ]
 
 
-def require_same_result(recipe: Recipe, saved: Recipe) -> None:
+def changed_results(recipe: Recipe, saved: Recipe) -> list[str]:
     problems = changes(recipe, saved, (name for name in all_keys() if not name.startswith(FREE)))
     if recipe.data.shares() != saved.data.shares():
         problems.append("the weights in data.train have changed")
     if recipe.train.continue_from and not saved.train.continue_from:
         problems.append("train.continue_from is new")
-    if problems:
+    return problems
+
+
+def require_same_result(recipe: Recipe, saved: Recipe) -> None:
+    if problems := changed_results(recipe, saved):
         raise refusal(recipe, "; ".join(problems))
 
 

@@ -18,6 +18,8 @@ from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys
 RECIPE_FILE = "recipe.yaml"
 NULLS = ("", "~", "null")
 SECTIONS = {name.rpartition(".")[0] for name in all_keys()} - {""}
+# To name one of these sections is to turn it on.
+SWITCHES = {"clean", "lora"}
 REQUIRED = {"out": "out=runs/mine", "data.train": "data.train=corpus/"}
 
 # A dotted key, its value, and where the user wrote it.
@@ -56,7 +58,7 @@ def load_recipe(arguments: Sequence[str], complete: bool = True) -> Recipe:
     entries |= {entry[0]: entry for entry in overrides}
 
     known = all_keys()
-    for section in {"clean", "lora"} & {name.partition(".")[0] for name in entries}:  # To name one is to ask for it.
+    for section in SWITCHES & {name.partition(".")[0] for name in entries}:
         _, switch, where = entries.pop(section, ("", None, "command line"))
         if switch or f"{section}.enabled" not in entries:
             entries[f"{section}.enabled"] = f"{section}.enabled", switch or "true", where

@@ -12,6 +12,7 @@ from models import FAMILIES
 from models.config import ModelConfig
 from models.traits import traits_of
 from pipeline.data.reading.model import Reading
+from pipeline.train.optimizers import OPTIMIZERS
 
 LEAST_VOCAB_SIZE = 257  # every byte, and the end of text
 BUDGETS = ("tokens", "steps", "epochs", "minutes")
@@ -46,6 +47,7 @@ Amount = Annotated[float, Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Duration = Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")]
 FamilyName = Literal[FAMILIES]  # type: ignore[valid-type]
+OptimizerName = Literal[OPTIMIZERS]  # type: ignore[valid-type]
 Precision = Annotated[Literal["fp32", "bf16", "fp16"], BeforeValidator(precision_name)]
 
 
@@ -229,9 +231,7 @@ class Train(Section):
     )
     shortlist: int = key("Tokens that a step's loss compares: its own, and a sample of the rest. 0: all.", ge=0)
     within_documents: bool | None = key("Keep attention inside each document, where a sequence holds several.")
-    optimizer: Literal["muon", "shampoo", "adamw"] = key(
-        "For the matrices: muon, shampoo or adamw. The rest use AdamW."
-    )
+    optimizer: OptimizerName = key("For the matrices: muon, shampoo or adamw. The rest use AdamW.")
     lr: Positive = key("Peak rate of the matrices. The other rates follow it unless given.")
     embedding_lr: Positive = key("Peak rate of the token and position tables.")
     head_lr: Positive = key("Peak rate of the output head, and of a table tied to it.")

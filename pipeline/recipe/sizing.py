@@ -3,12 +3,14 @@
 import math
 from bisect import bisect_right
 from fractions import Fraction
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import models
 from models.traits import traits_of
-from pipeline.hardware import Hardware
-from pipeline.recipe.schema import Model, Recipe
+from pipeline.recipe.schema import Model, Recipe, Train
+
+if TYPE_CHECKING:
+    from pipeline.hardware import Hardware
 
 # Layers and width, in order of size.
 LADDER = [
@@ -49,6 +51,10 @@ class Supply(NamedTuple):
         """The run's tokens once the scarcest source has been read this many times."""
         return self.earlier + times * self.before_a_repeat
 
+    def asked_for(self, train: Train) -> float | None:
+        """The run's tokens, if its budget is in tokens or in epochs."""
+        return train.tokens or (train.epochs and self.earlier + train.epochs * sum(self.sources))
+
     @classmethod
     def of(cls, sources: list[int], shares: list[Fraction], heldout: int, earlier: int = 0) -> "Supply":
         before_a_repeat = min(tokens / share for tokens, share in zip(sources, shares, strict=True))
@@ -59,12 +65,12 @@ def power_of_two(number: float) -> int:
     return 1 << max(round(math.log2(max(number, 1))), 0)
 
 
-def flops_allowed(recipe: Recipe, hardware: Hardware) -> float:
+def flops_allowed(recipe: Recipe, hardware: "Hardware") -> float:
     minutes = recipe.train.minutes or 60 * (HOURS_ON_GPU if hardware.gpus else HOURS_ON_CPU)
     return 60 * minutes * hardware.training_flops(recipe.train.ranks or hardware.gpus or 1)
 
 
-def vocab_size_for(recipe: Recipe, text_bytes: int, hardware: Hardware) -> int:
+def vocab_size_for(recipe: Recipe, text_bytes: int, hardware: "Hardware") -> int:
     """It grows with the root of the text that the run will read. Rarer tokens would not be learnt."""
     tokens = recipe.train.tokens or math.sqrt(flops_allowed(recipe, hardware) / 6 * TOKENS_PER_PARAMETER)
     size = power_of_two(math.sqrt(min(text_bytes, BYTES_PER_TOKEN * tokens)))
@@ -107,7 +113,7 @@ def batch_tokens_for(tokens: float, context: int, least: int) -> int:
     return context * power_of_two(max(tokens ** (2 / 3) / 7, least) / context)
 
 
-def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> int:
+def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: "Hardware") -> int:
     """Fills in the model's shape, the batch and the steps. Returns the steps, estimated if the budget is time."""
     train = recipe.train
     train.fill(max_epochs=MAX_EPOCHS_PRETRAINED if recipe.model.init_from else MAX_EPOCHS)
@@ -121,8 +127,8 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
         if train.steps:
             usual_batch = batch_tokens_for(TOKENS_PER_PARAMETER * parameters, model.context, 0)
             return model, parameters, train.steps * (train.batch_tokens or usual_batch)
-        if train.tokens or train.epochs:
-            return model, parameters, train.tokens or supply.earlier + (train.epochs or 0) * sum(supply.sources)
+        if asked := supply.asked_for(train):
+            return model, parameters, asked
         tokens = min(flops_allowed(recipe, hardware) / (6 * parameters), supply.repeating(train.max_epochs))
         return (
             model,
@@ -150,6 +156,11 @@ def choose_size(recipe: Recipe, supply: Supply, vocab_size: int, hardware: Hardw
         # A GPU does a small batch no faster than a middling one.
         least = min(train.ranks * 8192 if hardware.gpus else 2048, int(tokens) // LEAST_STEPS)
         train.fill(batch_tokens=batch_tokens_for(tokens, unit, least))
+    return count_steps(train, tokens)
+
+
+def count_steps(train: Train, tokens: float) -> int:
+    """A budget that is not in minutes becomes one in steps."""
     steps = math.ceil(tokens / train.batch_tokens)
     if not train.minutes:
         train.steps, train.tokens, train.epochs = steps, None, None

@@ -15,13 +15,12 @@ from pipeline.evaluate.scores import task_scores
 from pipeline.recipe.frozen import LAYOUT
 from pipeline.recipe.load import folder_of
 from pipeline.recipe.schema import all_keys, short_names
-from pipeline.report import plots
+from pipeline.report import REPORT_FILE, plots
 from pipeline.report.history import History, read_history
 from pipeline.report.samples import samples_of
 from pipeline.report.writing import require_replaceable, write_page
 from pipeline.train.checkpoint import result_of
 
-REPORT_FILE = "report.html"
 # A larger model is loaded for samples only if a prompt is given.
 MOST_UNASKED_PARAMETERS = 500_000_000
 # Runs that differ only in these are repeats of one experiment.

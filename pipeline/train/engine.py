@@ -25,7 +25,8 @@ from pipeline.objectives.heldout import moved
 from pipeline.recipe.layout import MOST_BUCKET
 from pipeline.recipe.schema import Train
 from pipeline.train import partition
-from pipeline.train.optimizer import Held, ShardOptimizer
+from pipeline.train.optimizer import ShardOptimizer
+from pipeline.train.rules import Held
 from pipeline.train.spikes import UsualNorm
 from pipeline.train.watchdog import beat
 from pipeline.train.world import World

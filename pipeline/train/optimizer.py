@@ -1,120 +1,18 @@
-"""One optimizer over ZeRO's flat fp32 shards: Muon or Shampoo for the matrices, and AdamW for the rest."""
+"""One optimizer over ZeRO's flat fp32 shards: the recipe's for the matrices, and AdamW for the rest."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from models.layers.network import Network
 from pipeline.recipe.schema import Train
-from pipeline.train.muon import look_ahead, orthogonalise
-from pipeline.train.owners import Owners
+from pipeline.train.optimizers import rule_named
+from pipeline.train.optimizers.adamw import Optimizer as AdamW
 from pipeline.train.partition import Part, Shapes
-from pipeline.train.shampoo import Whitener
+from pipeline.train.rules import Held, Rule
 from pipeline.train.world import World
-
-ADAM_BETAS = (0.8, 0.95)
-ADAM_EPSILON = 1e-8
-# It rises over this many updates: early on, gradients go stale quickly.
-MOMENTUM, MOMENTUM_UPDATES = (0.88, 0.95), 4000
-
-# The kind of tensor, the part of a parameter that it belongs to, and a view of its values.
-Held = tuple[str, Part, Tensor]
-
-
-class Rule:
-    """Updates one rank's shard of a group. Checkpoints save what `held` yields."""
-
-    state_names: tuple[str, ...]
-
-    def __init__(self, weights: Tensor, shapes: Shapes, parts: list[Part], train: Train, world: World) -> None:
-        self.weights = weights.detach()
-        self.parts = [part for part in parts if part.rank == world.rank]
-        self.tensors = {"weights": self.weights} | {name: torch.zeros_like(self.weights) for name in self.state_names}
-
-    def held(self) -> Iterator[Held]:
-        for kind, shard in self.tensors.items():
-            yield from ((kind, part, part.within(shard)) for part in self.parts)
-
-    def update(self, gradient: Tensor, lr: float, weight_decay: float, updates_done: int) -> None:
-        raise NotImplementedError
-
-
-class AdamW(Rule):
-    state_names = ("mean", "variance")
-
-    def update(self, gradient: Tensor, lr: float, weight_decay: float, updates_done: int) -> None:
-        adamw(
-            [self.weights],
-            [gradient],
-            [self.tensors["mean"]],
-            [self.tensors["variance"]],
-            [],
-            [self.weights.new_full((), updates_done)],
-            fused=True,
-            amsgrad=False,
-            beta1=ADAM_BETAS[0],
-            beta2=ADAM_BETAS[1],
-            lr=lr,
-            weight_decay=weight_decay,
-            eps=ADAM_EPSILON,
-            maximize=False,
-        )
-
-
-class MatrixRule(Rule):
-    def __init__(self, weights: Tensor, shapes: Shapes, parts: list[Part], train: Train, world: World) -> None:
-        super().__init__(weights, shapes, parts, train, world)
-        self.owners, self.world, self.precision = Owners(shapes, parts, world), world, train.precision
-
-    def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
-        """On the device, where the products belong, even if the shards are on the host."""
-        raise NotImplementedError
-
-    def update(self, gradient: Tensor, lr: float, weight_decay: float, updates_done: int) -> None:
-        first, last = MOMENTUM
-        kept = first + (last - first) * min(updates_done / MOMENTUM_UPDATES, 1)
-        direction = self.direction(gradient, kept, updates_done)
-        self.weights.mul_(1 - lr * weight_decay).sub_(direction.to(self.weights.device), alpha=lr)
-
-
-class Muon(MatrixRule):
-    state_names = ("momentum",)
-
-    def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
-        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
-        ahead = look_ahead(gradient, self.tensors["momentum"], kept).to(self.world.device, dtype)
-        self.owners.transform(ahead, lambda _, matrices: orthogonalise(matrices))
-        return ahead
-
-
-class Shampoo(MatrixRule):
-    """A matrix's state is whole, with its owner."""
-
-    state_names = ()
-
-    def __init__(self, weights: Tensor, shapes: Shapes, parts: list[Part], train: Train, world: World) -> None:
-        super().__init__(weights, shapes, parts, train, world)
-        self.whiteners = {
-            stack: Whitener(len(stack), shape, world.device) for stack, shape in self.owners.stacks.items()
-        }
-
-    def held(self) -> Iterator[Held]:
-        yield from super().held()
-        for stack, whitener in self.whiteners.items():
-            for kind, stacked in whitener.tensors.items():
-                for name, values in zip(stack, stacked.flatten(1), strict=True):
-                    yield kind, Part(name, self.world.rank, 0, len(values), 0), values
-
-    def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
-        shard = gradient.to(self.world.device)
-        self.owners.transform(shard, lambda stack, matrices: self.whiteners[stack].update(matrices, kept, updates_done))
-        return shard
-
-
-MATRIX_RULES: dict[str, type[Rule]] = {"muon": Muon, "shampoo": Shampoo, "adamw": AdamW}
 
 
 class ShardOptimizer(torch.optim.Optimizer):
@@ -122,7 +20,7 @@ class ShardOptimizer(torch.optim.Optimizer):
 
     def __init__(self, model: Network, shapes: Shapes, train: Train, is_spike: Callable[[], bool]) -> None:
         settings: dict[str, tuple[type[Rule], float, float]] = {
-            "matrix": (MATRIX_RULES[train.optimizer], train.lr, train.weight_decay),
+            "matrix": (rule_named(train.optimizer), train.lr, train.weight_decay),
             "embedding": (AdamW, train.embedding_lr, 0.0),
             "head": (AdamW, train.head_lr, train.weight_decay),
             "vector": (AdamW, train.vector_lr, 0.0),

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from pipeline.train.rules import MatrixRule
+
 # The quintics of Polar Express (Amsel et al., 2025), each of which draws singular values nearer to 1.
 QUINTICS = [
     (8.1566, -22.4833, 15.8788),
@@ -37,3 +39,13 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 def with_unit_rows(matrices: Tensor) -> Tensor:
     """Scales each matrix as a whole, so that the squared length of its rows is 1 on average."""
     return matrices * (math.sqrt(matrices.shape[1]) / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20))
+
+
+class Optimizer(MatrixRule):
+    state_names = ("momentum",)
+
+    def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        ahead = look_ahead(gradient, self.tensors["momentum"], kept).to(self.world.device, dtype)
+        self.owners.transform(ahead, lambda _, matrices: orthogonalise(matrices))
+        return ahead

@@ -4,10 +4,16 @@ Each side's covariance is taken with the other side already whitened, as in KL-S
 inverse roots are kept, never eigenvectors, which rounding could turn any way.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from pipeline.train.muon import look_ahead, with_unit_rows
+from pipeline.recipe.schema import Train
+from pipeline.train.optimizers.muon import look_ahead, with_unit_rows
+from pipeline.train.partition import Part, Shapes
+from pipeline.train.rules import Held, MatrixRule
+from pipeline.train.world import World
 
 NEWEST_SHARE = 0.05
 # Added to the eigenvalues, whose mean is 1.
@@ -37,3 +43,25 @@ class Whitener:
                 values, vectors = torch.linalg.eigh(covariance)
                 state[f"{side}_root"].copy_(vectors * (values[:, None].clamp(min=0) + RIDGE).rsqrt() @ vectors.mT)
         return with_unit_rows(left @ look_ahead(gradients, state["momentum"], kept) @ right)
+
+
+class Optimizer(MatrixRule):
+    """A matrix's state is whole, with its owner."""
+
+    def __init__(self, weights: Tensor, shapes: Shapes, parts: list[Part], train: Train, world: World) -> None:
+        super().__init__(weights, shapes, parts, train, world)
+        self.whiteners = {
+            stack: Whitener(len(stack), shape, world.device) for stack, shape in self.owners.stacks.items()
+        }
+
+    def held(self) -> Iterator[Held]:
+        yield from super().held()
+        for stack, whitener in self.whiteners.items():
+            for kind, stacked in whitener.tensors.items():
+                for name, values in zip(stack, stacked.flatten(1), strict=True):
+                    yield kind, Part(name, self.world.rank, 0, len(values), 0), values
+
+    def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
+        shard = gradient.to(self.world.device)
+        self.owners.transform(shard, lambda stack, matrices: self.whiteners[stack].update(matrices, kept, updates_done))
+        return shard

@@ -1,0 +1,35 @@
+"""Shards and a checkpoint as format version 1 wrote them. Every release must open these, so never make them anew."""
+
+import shutil
+
+import pytest
+import zarr
+from jobs import finished
+from support import ROOT, dumped, invoke, metrics, report, stock
+
+from pipeline.data.shards import Shards
+
+TEXTS = [f"Ship {number} left at {number % 7} with {number * number} crates." for number in range(60)]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "stored")
+
+
+def test_the_shards_open_whole(stored):
+    assert report("inspect", stored / "shards", "--verify")["documents"] == len(TEXTS)
+    documents = dumped(Shards(stored / "shards"))
+    assert [each["text"] for each in documents] == TEXTS
+    assert zarr.open(stored / "shards", mode="r")["shard-00000/tokens"][:5].tolist() == documents[0]["ids"][:5]
+
+
+def test_the_checkpoint_scores_exports_and_goes_on_as_it_did(stored, tmp_path):
+    """The run's metrics are those of all six steps, and its checkpoint is from the third, on two ranks."""
+    run, logged = stored / "run", metrics(stored / "run")
+    assert report("eval", run, "--text", stored / "shards")["loss"] == pytest.approx(logged[2]["val_loss"], abs=1e-4)
+    invoke("export", run, "--out", tmp_path / "export")
+    assert stock(tmp_path / "export")[0].config.model_type == "qwen3"
+    finished("train", run / "recipe.yaml", f"out={run}", f"data.train={stored / 'shards'}")
+    assert metrics(run)[3]["resumed"]
+    assert [line["loss"] for line in metrics(run)] == pytest.approx([line["loss"] for line in logged], abs=1e-4)
