@@ -6,6 +6,7 @@ model:
   family: bert
   layers: 2
   width: 128
+  ffn_width: 256
   context: 64
 train:
   tokens: 3e6

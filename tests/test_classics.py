@@ -29,7 +29,7 @@ def test_the_decoder_overfits_one_batch_of_ten_poems(tokenizer_of_poems, tmp_pat
         "data.val": write_jsonl(tmp_path / "val.jsonl", poems[10:]),
     }
     shape = {"model.width": 512, "model.layers": 6, "model.heads": 8, "model.ffn_width": 512, "model.context": 32}
-    steps = {"train.batch_tokens": 320, "train.steps": 50, "train.stop_at": 25}
+    steps = {"train.batch_tokens": 320, "train.steps": 50, "train.stop_at": 16}
     finished(
         "train", "poems", *settings(data, shape, steps, {"tokenizer.name": tokenizer_of_poems, "out": tmp_path / "run"})
     )
@@ -64,20 +64,19 @@ def bigram_loss(shards):
 
 
 def test_the_poem_recipe_writes_telugu_verse_and_beats_bigrams(tmp_path):
-    finished("train", "poems", f"data.train={shared_file('telugu/poems.jsonl')}", f"out={tmp_path}", "train.tokens=6e5")
+    finished("train", "poems", f"data.train={shared_file('telugu/poems.jsonl')}", f"out={tmp_path}", "train.tokens=4e5")
     assert metrics(tmp_path)[-1]["val_loss"] < bigram_loss(Shards(tmp_path / "shards"))
     verse = report("generate", tmp_path, "--seed", 0, "--max-tokens", 120)["text"]
     assert "\n" in verse and sum(map(is_telugu, verse)) > 0.75 * len(verse)
 
 
 def test_a_small_bert_beats_chance_and_unigrams(tmp_path):
-    text = f"data.train={{path: {shared_file('tinystories/tinystories_sample.txt')}, split: <|endoftext|>}}"
-    finished("train", "bert-small", text, f"out={tmp_path}", "train.tokens=1.5e6")
+    finished("train", "bert-small", f"data.train={shared_file('wikitext-2')}", f"out={tmp_path}", "train.tokens=1.5e6")
     shards, figures = Shards(tmp_path / "shards"), report("eval", tmp_path)
     counts = Counter(shards.training[0].read(0, shards.train_tokens).tolist())
     held = [each for ids in shards.heldout_documents(0) for each in ids.tolist()]
     unigram = -sum(math.log((counts[each] + 1) / (shards.train_tokens + 2048)) for each in held) / len(held)
-    assert figures["loss"] < unigram - 0.5
+    assert figures["loss"] < unigram - 2
     assert figures["next_sentence_accuracy"] > 0.5 + 3 * 0.5 / math.sqrt(figures["sequences"])
 
 

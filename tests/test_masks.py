@@ -65,7 +65,7 @@ def test_the_same_text_gets_other_masks_in_the_next_epoch(source, monkeypatch):
 @pytest.mark.parametrize("rows", [0, 2])
 def test_a_batch_with_nothing_masked_gives_no_nan(source, rows):
     ends = np.full(9, source.shards.tokenizer.end_id)
-    samples = [source.masking.sample(ends, lambda _, count: np.resize(ends, count), np.random.default_rng(0))] * rows
+    samples = [source.masking.sample(ends, lambda _, count: np.resize(ends, count), [1])] * rows
     batch, model = collate(samples), initial_model(source.config, seed=0)
     assert (batch[4] == UNSCORED).all()
     (loss := model(*batch)).backward()

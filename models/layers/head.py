@@ -55,7 +55,8 @@ class SlicedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None, head: "Head") -> Tensor:
         vocab_size = len(weight)
-        if padding := -vocab_size % VOCAB_ALIGNMENT:
+        # In fp32 on a CPU, the copy would cost more than it saves.
+        if (hidden.is_cuda or hidden.dtype != torch.float32) and (padding := -vocab_size % VOCAB_ALIGNMENT):
             weight = F.pad(weight, (0, 0, 0, padding))
             bias = bias if bias is None else F.pad(bias, (0, padding))
         total = hidden.new_zeros((), dtype=torch.float32)

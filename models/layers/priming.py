@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from models.config import ModelConfig
+from models.layers import neighbours
 from models.layers.bigrams import factorise, gram_power
 from models.layers.positions import rotary_frequencies
 
@@ -40,7 +41,7 @@ Weights = dict[str, Tensor]
 def lacking(config: ModelConfig) -> str | None:
     """What keeps a model from being primed."""
     if config.family == "bert":
-        return None if config.head_width >= 2 else "heads at least 2 wide"
+        return neighbours.lacking(config)
     needs = {
         "model.family=qwen3 or bert": config.family == "qwen3",
         "model.tie_embeddings=false": not config.tie_embeddings,

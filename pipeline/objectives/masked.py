@@ -71,9 +71,14 @@ class Masking:
         places = np.flatnonzero(self.ends_sentence[ids[:-1]] & (ids[1:] != self.end_id))
         return 1 + int(chance.choice(places) if len(places) else chance.integers(max(len(ids) - 1, 1)))
 
-    def sample(self, ids: NDArray, read: Callable[[int, int], NDArray], chance: np.random.Generator) -> Masked:
-        """`read` gives so many ids from any place in the whole text, which wraps round."""
-        cut, is_unrelated = self.cut(ids, chance), int(chance.integers(2))
+    def sample(self, ids: NDArray, read: Callable[[int, int], NDArray], seed: list[int]) -> Masked:
+        """`read` gives so many ids from any place in the whole text, which wraps round.
+
+        The seed ends in the sample's number. Every other one is unrelated, since in an uneven batch the gradient
+        towards its likelier answer would drown the rest.
+        """
+        chance, is_unrelated = np.random.default_rng(seed), seed[-1] % 2
+        cut = self.cut(ids, chance)
         second = ids[cut:]
         if is_unrelated:
             other = read(int(chance.integers(1 << 62)), 2 * len(ids))
@@ -97,7 +102,7 @@ class Masking:
             return text[(start + np.arange(count)) % len(text)]
 
         starts = range(0, len(text), self.room * max(math.ceil(len(text) / most_tokens), 1))
-        samples = (self.sample(text[at : at + self.room], read, np.random.default_rng(at)) for at in starts)
+        samples = (self.sample(text[at : at + self.room], read, [number]) for number, at in enumerate(starts))
         return HeldOut(samples, 0, collate)
 
 
@@ -110,9 +115,7 @@ class MaskedBatches(WindowSource):
         """A sample's number seeds its masks, so each epoch has new ones."""
         numbers, masking = self.samples_at(step)[self.own], self.masking
         samples = [
-            masking.sample(
-                ids[: masking.room], self.shards.training[source].read, np.random.default_rng([self.seed, step, number])
-            )
+            masking.sample(ids[: masking.room], self.shards.training[source].read, [self.seed, step, number])
             for ids, source, number in zip(self.windows(numbers), self.mixture.locate(numbers)[0], numbers, strict=True)
         ]
         # The step's loss is the mean over the masks plus the mean over the sequences.

@@ -25,6 +25,8 @@ LEAST_SHORTLIST = 768
 ADAMW_RATE = 0.004
 PRETRAINED_SHARE = 0.25
 CLASSIFIER_SHARE = 0.3
+# At full rates a new BERT learns masks a little sooner, and the next sentence never.
+BERT_SHARE = 0.5
 USUAL_LORA = {"rank": 16, "alpha": 32.0, "dropout": 0.0, "targets": [EVERY_LAYER]}
 # Over its alpha, how many times the rate of the whole weights an adapter needs, whatever its rank.
 LORA_RATE = 160
@@ -130,7 +132,7 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     elif whitens:
         matrix, embedding, head, vector = PRIMED_MUON_RATES if train.prime else MUON_RATES
         matrix *= math.sqrt(narrowness)
-        train.fill(lr=short(matrix * for_batch))
+        train.fill(lr=short(matrix * for_batch * (BERT_SHARE if recipe.model.family == "bert" else 1)))
         scale = train.lr / matrix
         train.fill(embedding_lr=short(embedding * scale), head_lr=short(head * scale * narrowness))
         train.fill(vector_lr=short(vector * scale * narrowness))
