@@ -120,5 +120,5 @@ gpu-wheels: $(RUNTIME)
 	$(BIN)/python -m pip wheel --quiet --use-pep517 --no-deps --constraint constraints.txt --wheel-dir .wheels deepspeed
 	$(BIN)/python -m pip download --quiet --only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 	  --constraint constraints.txt --dest .wheels \
-	  click einops filelock safetensors backports.zstd fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest rustbpe xxhash zarr
+	  click einops filelock safetensors backports.zstd fastokens hjson hypothesis msgpack orjson psutil py-cpuinfo pydantic pytest rustbpe sacrebleu xxhash zarr
 	rm .wheels/numpy-*

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from examples import family_recipes
 from jobs import train_all
 from reference import train_plainly
 from support import (
@@ -91,6 +92,20 @@ def test_the_export_of_a_compiled_run_matches_transformers(runs, tmp_path):
     theirs, _ = stock(tmp_path)
     ours, tokens = open_model(str(tmp_path)).load(), torch.arange(64)[None]
     torch.testing.assert_close(ours(tokens.to(ours.head.weight.device)).cpu(), theirs(tokens).logits, atol=1e-4, rtol=0)
+
+
+def test_the_other_families_train_and_are_scored_in_16_bits(tmp_path):
+    recipes, brief = family_recipes(tmp_path), {"train.steps": 10, "model.dropout": 0}
+    recipes["decoder"] |= {"train.within_documents": "true"}
+    jobs = [
+        settings(recipe, brief, layer, {"out": tmp_path / f"{name}-{label}"})
+        for name, recipe in recipes.items()
+        for label, layer in (("exact", {}), ("half", HALF))
+    ]
+    train_all(jobs, ranks=min(GPUS, 2) or 1)
+    for name in recipes:
+        expected = metrics(tmp_path / f"{name}-exact")[-1]["val_loss"]
+        assert report("eval", tmp_path / f"{name}-half")["loss"] == pytest.approx(expected, abs=0.1)
 
 
 def test_eval_and_generate_run_in_the_models_own_precision(runs):

@@ -93,9 +93,7 @@ def test_all_scores_only_the_checkpoints_that_are_new(runs, tmp_path, monkeypatc
     assert [row["step"] for row in report("eval", run, "--all")["checkpoints"]] == [8, 11]
     shutil.move(aside, last)
     scored, evaluate = [], text_evaluation.evaluate
-    monkeypatch.setattr(
-        text_evaluation, "evaluate", lambda stored, **rest: scored.append(1) or evaluate(stored, **rest)
-    )
+    monkeypatch.setattr(text_evaluation, "evaluate", lambda *given: scored.append(1) or evaluate(*given))
     rows = report("eval", run, "--all")["checkpoints"]
     assert (len(rows), len(scored)) == (3, 1)
     assert rows[-1] == {"step": 20} | report("eval", last)

@@ -19,6 +19,7 @@ from pipeline.evaluate.text import BATCH_TOKENS, shards_to_score
 from pipeline.formats.stored import StoredModel
 from pipeline.objectives.heldout import moved
 from pipeline.objectives.masked import Masking
+from pipeline.recipe.conflicts import LEAST_BERT_CONTEXT
 
 
 def parts_of(stored: StoredModel, found: Inputs) -> Iterator[list[NDArray]]:
@@ -35,6 +36,8 @@ def parts_of(stored: StoredModel, found: Inputs) -> Iterator[list[NDArray]]:
 
 @torch.inference_mode()
 def evaluate(stored: StoredModel, found: Inputs, context: int) -> dict[str, Any]:
+    if context < LEAST_BERT_CONTEXT:
+        raise UserError(f"--context must be at least {LEAST_BERT_CONTEXT} for this model.")
     model, masking = cast(bert.Model, stored.load()), Masking(stored.tokenizer, context)
     nats, right, masks, right_answers, sequences = 0.0, 0, 0, 0, 0
     with progress("eval") as show:

@@ -110,7 +110,7 @@ def is_literal(given: str) -> bool:
 def predictions(stored: StoredModel, given: str, reading: Reading, top: int) -> Iterator[dict[str, Any]]:
     files = [] if is_literal(given) else find_inputs([given], reading._replace(split=reading.split or "line")).files
     predictor = Predictor(stored)
-    if not files:
+    if is_literal(given):
         yield from predictor.predict([given], ["The text"], top)
     for file in files:
         for passages in Reader([whole(file)]):

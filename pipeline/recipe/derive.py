@@ -4,7 +4,7 @@ import math
 
 import models
 from models.layers import priming
-from models.traits import traits_of
+from models.traits import USUAL_FAMILY, traits_of
 from pipeline.errors import UserError
 from pipeline.hardware import Hardware
 from pipeline.recipe.adapters import EVERY_LAYER, trained_config
@@ -45,6 +45,7 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     recipe = given.model_copy(deep=True)
     train = recipe.train
     train.fill(ranks=hardware.gpus or 1)
+    recipe.model.fill(family=USUAL_FAMILY["text"])
     traits = traits_of(recipe.model.family)
     recipe.model.fill(**traits.fixed, **traits.usual)
     needed = max(LEAST_TRAINING_TOKENS, 0 if recipe.model.reads_examples else (recipe.model.context or 0) + 1)
