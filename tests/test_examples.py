@@ -93,9 +93,9 @@ def test_a_table_with_or_without_a_header(read, tmp_path, header, way):
 
 
 def test_numbered_columns_with_semicolons_and_commas(read, tmp_path):
-    (tmp_path / "t.csv").write_text("a;one, two\nb;three\na;four, five, six\nb;seven\n")
+    (tmp_path / "t.csv").write_text('a;"one,\ntwo"\nb;three\na;four, five, six\nb;seven\n')
     rows = read(f"data.train={tmp_path / 't.csv'}", "data.field=1", "data.label=0")
-    assert rows == [("one, two", "a"), ("three", "b"), ("four, five, six", "a"), ("seven", "b")]
+    assert rows == [("one,\ntwo", "a"), ("three", "b"), ("four, five, six", "a"), ("seven", "b")]
 
 
 def test_numbers_as_labels_are_their_own_ids(read, tmp_path):
@@ -124,6 +124,7 @@ def test_mistakes_name_their_cause(stage, tmp_path):
     write_aligned(tmp_path, PAIRS[:-2], "short")
     (tmp_path / "latin.de").write_bytes((tmp_path / "pairs.de").read_bytes().replace(b"\n", b"\n\xe4", 1))
     odd = write_table(tmp_path / "odd.tsv", [*ROWS[:2], ("new", "cross")])
+    mixed = write_table(tmp_path / "mixed.tsv", [*ROWS, ("new", "Sad")])
     same = write_table(tmp_path / "same.tsv", [(text, "glad") for text, _ in ROWS])
     (tmp_path / "t.jsonl").write_text('{"text": "a", "label": 1}\n{"text": "b"}\n')
     cases = {
@@ -140,6 +141,7 @@ def test_mistakes_name_their_cause(stage, tmp_path):
         "odd.tsv, line 4: the label 'cross' is not one": [f"data.train={table}", f"data.val={odd}", "data.label=label"],
         "every row has the label 'glad'": [f"data.train={same}", "data.label=label"],
         "pairs.en is plain text, which has no column": [f"data.train={tmp_path / 'pairs.en'}", "data.label=label"],
+        "mixed.tsv, line 63: the label 'Sad' is also spelled 'sad'": [f"data.train={mixed}", "data.label=label"],
         "one kind of data": [f"data.train={entry}", f"data.val={table}"],
         "transformer model trains on pairs": [f"data.train={table}", "model.family=transformer"],
         "llama model trains on plain text": [f"data.train={entry}", "model.family=llama"],

@@ -1,6 +1,7 @@
 """The labels of labelled text: which there are, and in what order."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,6 +20,11 @@ def in_order(labels: Iterable[str]) -> list[str]:
     return sorted(
         set(labels), key=lambda label: (0, int(label), label) if re.fullmatch(r"-?\d{1,9}", label) else (1, 0, label)
     )
+
+
+def folded(label: str) -> str:
+    """Equal for spellings that are surely one label. A single letter's case may tell two apart."""
+    return unicodedata.normalize("NFKC", label.casefold() if len(label) > 1 else label)
 
 
 def unseen(label: str, known: list[str], where: str) -> UserError:
@@ -46,13 +52,16 @@ def check_labels(pieces: list[Piece], results: list[dict[str, Any]], linked: lis
     for source, label, count, _, _ in found:
         uses[label] += count * (source != VAL)
     known = in_order([*linked, *(label for label, count in uses.items() if count)])
+    spellings = {folded(label): label for label in sorted(known, key=lambda label: uses.get(label, 0))}
     for source, label, _, file, line in found:
         where = f"{file.path}, {unit_of(file)} {line}"
         if line == 1 and file.reading.has_numbered_columns and uses[label] <= (source != VAL) and label not in linked:
             raise UserError(
-                f"{where} looks like a header: no other row has the label {label!r}. Name the columns by it."
+                f"{where} looks like a header: no other row has the label {label!r}. Name the columns by it, or mend it."
             )
         if not uses[label] and label not in linked:
             raise unseen(label, known, where)
+        if (usual := spellings[folded(label)]) != label:
+            raise UserError(f"{where}: the label {label!r} is also spelled {usual!r}. Use one spelling.")
         if len(known) == 1:
             raise UserError(f"{where}: every row has the label {label!r}, and a classifier needs two or more.")

@@ -88,16 +88,19 @@ def find_header(lines: Lines, span: Span) -> tuple[list[str], str, bool]:
 def number_columns(lines: Lines, span: Span) -> tuple[list[str], str, bool]:
     """As `find_header`. The delimiter is the one that cuts the most rows alike."""
     head = list(islice(lines, HEADER_WITHIN_LINES))
-    filled = [line for line in head if line.strip()] or [""]
+
+    def rows_of(delimiter: str) -> list[list[str]]:
+        rows = [row for row in csv.reader(head, delimiter=delimiter) if "".join(row).strip()]
+        return rows or [[""]]
 
     def agreement(delimiter: str) -> int:
-        counts = [len(cells_of(line, delimiter)) for line in filled]
+        counts = list(map(len, rows_of(delimiter)))
         return counts.count(counts[0]) * (counts[0] > 1)
 
     delimiter = max(DELIMITERS[span.file.format], key=agreement)
-    first = cells_of(filled[0], delimiter)
-    # An unquoted TSV file's first text may begin with a quotation mark.
-    count = filled[0].count("\t") + 1 if delimiter == "\t" and len(first) == 1 else len(first)
+    first = rows_of(delimiter)[0]
+    # In a TSV file that is not quoted, a quotation mark may begin the first text and never close.
+    count = head[0].count("\t") + 1 if head and delimiter == "\t" and len(first) == 1 else len(first)
     names = list(map(str, range(count)))
     if missing := [field for field in span.file.reading.fields if field not in names]:
         raise UserError(f"{span.file.path}, line 1: there is no column {missing[0]}. They go from 0 to {count - 1}.")

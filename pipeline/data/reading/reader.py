@@ -1,5 +1,6 @@
 """Reads documents from spans of files, so that many cores can share one large file."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -30,6 +31,8 @@ SPAN_BYTES = 4 << 20
 MOST_BATCH_DOCUMENTS = 20_000
 # As a field: every string in the record.
 EVERY_STRING = "*"
+# A table with a gap in it saves the label 1 as 1.0.
+WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0$")
 READERS = {
     "text": text.read_text,
     "aligned": aligned.read_aligned,
@@ -115,8 +118,8 @@ def text_of(record: Any, field: str, is_label: bool = False) -> str | Bad | None
             fields = ", ".join(list(value if type(value) is dict else record)[:10])
             return Bad(f"no `{field}` field (it has: {fields or 'none'}). Name the right one, as with --field.")
         value = value[name]
-    if is_label and type(value) in (int, bool, float):  # A table with a gap in it saves whole numbers as 1.0.
-        return None if value != value else str(value).removesuffix(".0")
+    if is_label and type(value) in (int, bool, float):
+        return None if value != value else str(value)
     if type(value) is bytes:
         return value.decode(errors="surrogateescape")
     return (
@@ -200,7 +203,9 @@ class Reader:
         elif not found or found.isspace():
             self.counts["empty"] += 1
         elif second := self.encode(found, index, line, f"in {file.partner.path}, " if file.partner else ""):
-            (batch.labels if is_label else batch.targets).append(found.strip() if is_label else found)
+            (batch.labels if is_label else batch.targets).append(
+                WHOLE_NUMBER.sub(r"\1", found.strip()) if is_label else found
+            )
             return encoded if is_label else b"%b\n%b" % (encoded, second)
         return None
 
