@@ -64,7 +64,7 @@ def bigram_loss(shards):
 
 
 def test_the_poem_recipe_writes_telugu_verse_and_beats_bigrams(tmp_path):
-    finished("train", "poems", f"data.train={shared_file('telugu/poems.jsonl')}", f"out={tmp_path}", "train.tokens=4e5")
+    finished("train", "poems", f"data.train={shared_file('telugu/poems.jsonl')}", f"out={tmp_path}", "train.tokens=7e5")
     assert metrics(tmp_path)[-1]["val_loss"] < bigram_loss(Shards(tmp_path / "shards"))
     verse = report("generate", tmp_path, "--seed", 0, "--max-tokens", 120)["text"]
     assert "\n" in verse and sum(map(is_telugu, verse)) > 0.75 * len(verse)

@@ -27,7 +27,7 @@ def test_the_readmes_commands_run(tmp_path):
                 *) command fromzero "$@" ;;
             esac
         }}
-        make() {{ command make -f '{ROOT}/Makefile' -o .venv/.runtime "$1" "$2" "$3 {tiny}"; }}
+        make() {{ command make -f '{ROOT}/Makefile' -o .venv/.runtime "$1" "$2" "$3 {tiny} train.tokens=null"; }}
     """
     printed = spawn("bash", "-euc", script + "".join(blocks("README.md")[1:]), cwd=tmp_path).stdout
     assert "Once upon a time" in printed and "bpb" in printed and "#SBATCH --nodes=4" in printed
@@ -42,7 +42,9 @@ def test_a_family_and_an_optimizer_are_one_file_each(shards_folder, tmp_path):
         (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code)
 
     def fromzero(*arguments):
-        return spawn(sys.executable, "-m", "pipeline", *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": ""})
+        return spawn(
+            sys.executable, "-m", "pipeline", *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}
+        )
 
     new = {"data.train": shards_folder, "out": "run", "model.family": "parallel", "train.optimizer": "signum"}
     assert "there is no export" in fromzero("run", *settings(TINY, new, {"train.ranks": 2})).stderr
