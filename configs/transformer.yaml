@@ -3,5 +3,3 @@
 out: runs/transformer
 model:
   family: transformer
-train:
-  batch_tokens: 50000

@@ -57,7 +57,7 @@ def check_labels(pieces: list[Piece], results: list[dict[str, Any]], linked: lis
         where = f"{file.path}, {unit_of(file)} {line}"
         if line == 1 and file.reading.has_numbered_columns and uses[label] <= (source != VAL) and label not in linked:
             raise UserError(
-                f"{where} looks like a header: no other row has the label {label!r}. Name the columns by it, or mend it."
+                f"{where} looks like a header: no other row has the label {label!r}. Mend it, or name the columns."
             )
         if not uses[label] and label not in linked:
             raise unseen(label, known, where)
