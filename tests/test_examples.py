@@ -145,6 +145,7 @@ def test_mistakes_name_their_cause(stage, tmp_path):
         "one kind of data": [f"data.train={entry}", f"data.val={table}"],
         "transformer model trains on pairs": [f"data.train={table}", "model.family=transformer"],
         "llama model trains on plain text": [f"data.train={entry}", "model.family=llama"],
+        "cannot use a sample with no": [f"data.train={table}", "model.family=bert", "sample=a b"],
         "cannot use clean": [f"data.train={entry}", "clean=true"],
         "has a source, but no target": [f"data.train={table}", "data.source=text"],
     }

@@ -88,7 +88,7 @@ def test_dropout_drops_its_share_of_each_column_and_keeps_the_mean():
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_the_sliced_loss_and_its_gradients_are_cross_entropys(tied, monkeypatch):
-    """The vocabulary is padded inside the loss, and id 0, which also pads inputs, is a real target."""
+    """Id 0, which also pads inputs, is a real target."""
     monkeypatch.setattr(head, "LEAST_SLICE_ROWS", 5)
     monkeypatch.setitem(head.SLICE_LOGITS, "cpu", 1)
     model = initial_model(replace(SMALL, tie_embeddings=tied), seed=0)
@@ -104,15 +104,18 @@ def test_the_sliced_loss_and_its_gradients_are_cross_entropys(tied, monkeypatch)
         torch.testing.assert_close(model(tokens, targets), expected)
 
 
-def test_smoothing_and_a_bias_are_cross_entropys(monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["unpadded", "padded"])
+def test_smoothing_and_a_bias_are_cross_entropys(monkeypatch, dtype):
     monkeypatch.setattr(head, "LEAST_SLICE_ROWS", 5)
     monkeypatch.setitem(head.SLICE_LOGITS, "cpu", 1)
     torch.manual_seed(0)
     layer, hidden, targets = head.Head(8, 101, bias=True, smoothing=0.2), torch.randn(12, 8), torch.randint(101, (12,))
     torch.nn.Linear.reset_parameters(layer)
+    layer, hidden = layer.to(dtype), hidden.to(dtype)
     targets[3], inputs = head.UNSCORED, [hidden.requires_grad_(), layer.weight, layer.bias]
     losses = layer(hidden, targets), F.cross_entropy(layer(hidden), targets, reduction="sum", label_smoothing=0.2)
-    torch.testing.assert_close(*((loss, *torch.autograd.grad(0.3 * loss, inputs)) for loss in losses))
+    results = ([each.float() for each in (loss, *torch.autograd.grad(0.3 * loss, inputs))] for loss in losses)
+    torch.testing.assert_close(*results)
 
 
 def test_the_loss_never_holds_a_whole_batchs_logits():

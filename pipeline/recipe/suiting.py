@@ -1,6 +1,6 @@
 """Fits a recipe's model to its kind of data: plain text, pairs, or labelled text."""
 
-from models.traits import USUAL_FAMILY, traits_of
+from models.traits import BERT_TOKENS, USUAL_FAMILY, traits_of
 from pipeline.data.labels import unseen
 from pipeline.data.sharding import KIND_NAMES
 from pipeline.errors import UserError
@@ -8,6 +8,7 @@ from pipeline.recipe.schema import Recipe
 
 # An example takes only the room that it needs, so a long context costs nothing.
 EXAMPLE_CONTEXT = 512
+MASK = BERT_TOKENS["mask"]
 HOW_TO_GIVE = {
     "text": "leave out source, target and label",
     "pairs": "write data.train={source: a.en, target: a.de}, or name two fields with data.source and data.target",
@@ -34,6 +35,9 @@ def require_suitable(recipe: Recipe, kind: str) -> None:
     unusable = {
         "train.shortlist": train.shortlist and objectives[kind] != "next_token",
         "train.within_documents": train.within_documents and objectives[kind] != "next_token",
+        f"a sample with no {MASK}": objectives[kind] == "masked"
+        and recipe.sample is not None
+        and MASK not in recipe.sample,
         "model.labels": recipe.model.labels and kind != "labels",
         "a weight in data.train": recipe.data.is_mixture and kind != "text",
         "clean": recipe.clean.enabled and kind != "text",
