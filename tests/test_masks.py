@@ -55,6 +55,15 @@ def test_masks_and_next_sentences_are_as_in_the_paper(source):
     assert np.mean([bool(is_mislabelled) for _, is_mislabelled in starts]) < 0.02
 
 
+def test_each_source_of_a_mixture_gets_both_answers_equally_often(tmp_path):
+    paths = [write_jsonl(tmp_path / f"{seed}.jsonl", documents(40, seed)) for seed in (1, 2)]
+    entries = ", ".join(f"{{path: {path}, weight: 1}}" for path in paths)
+    plan = plan_run(load_recipe(settings(TINY, BERT, {"data.train": f"[{entries}]", "out": tmp_path / "run"})))
+    mixed = MaskedBatches(Shards(plan.shards), plan.recipe, World(0, 1, 0, 1), Origin())
+    sources, answers = mixed.mixture.locate(mixed.samples_at(1))[0], mixed.at(1).passes[0][5].numpy()
+    assert [answers[sources == each].mean() for each in (0, 1)] == [0.5, 0.5]
+
+
 def test_the_same_text_gets_other_masks_in_the_next_epoch(source, monkeypatch):
     windows = source.windows(source.samples_at(1))
     monkeypatch.setattr(source, "windows", lambda _: windows)

@@ -112,11 +112,11 @@ class MaskedBatches(WindowSource):
         return Masking(self.shards.tokenizer, self.context)
 
     def at(self, step: int) -> Batch:
-        """A sample's number seeds its masks, so each epoch has new ones."""
+        """A sample's number in its own source seeds it: each epoch has new masks, and each source both answers."""
         numbers, masking = self.samples_at(step)[self.own], self.masking
         samples = [
             masking.sample(ids[: masking.room], self.shards.training[source].read, [self.seed, step, number])
-            for ids, source, number in zip(self.windows(numbers), self.mixture.locate(numbers)[0], numbers, strict=True)
+            for ids, source, number in zip(self.windows(numbers), *self.mixture.locate(numbers), strict=True)
         ]
         # The step's loss is the mean over the masks plus the mean over the sequences.
         count = masked_count(masking.room)
