@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 from timeit import timeit
 
 from benchmarks.common import FROMZERO, make_shards, timed
-from pipeline.data.columns import Column, chunk_path
-from pipeline.data.encoding import MOST_SHARD_TOKENS
-from pipeline.data.shards import MANIFEST, Shards
-from pipeline.files import write_json
-from pipeline.train import checkpoint
+from pipeline.data.sharding.columns import Column, chunk_path
+from pipeline.data.sharding.encoding import MOST_SHARD_TOKENS
+from pipeline.data.sharding.shards import MANIFEST, Shards
+from pipeline.system.files import write_json
+from pipeline.train.checkpoints import checkpoint
 
 ROUNDS = 3
 TINY = ["model.layers=2", "model.width=64", "model.context=64", "train.batch_tokens=512", "train.compile=false"]
@@ -25,12 +25,12 @@ LARGE = ["model.family=llama", "model.layers=14", "model.width=768", "model.cont
 
 def time_saves(shards: str, out: str) -> None:
     """One engine saves both ways, in turn."""
-    from pipeline.prepare import plan_run
-    from pipeline.run import recipe_of
+    from pipeline.run.command import recipe_of
+    from pipeline.run.prepare import plan_run
     from pipeline.train import job
-    from pipeline.train.saving import Saver
-    from pipeline.train.team import Team
-    from pipeline.train.world import World
+    from pipeline.train.checkpoints.saving import Saver
+    from pipeline.train.ranks.team import Team
+    from pipeline.train.ranks.world import World
 
     Path(out).mkdir()
     Path(out, "metrics.jsonl").touch()

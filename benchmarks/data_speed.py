@@ -14,10 +14,10 @@ import numpy as np
 import tiktoken
 
 from benchmarks.common import DATATROVE, FROMZERO, source_texts, timed, write_corpus
-from pipeline.data.bpe import SPLIT_PATTERN
-from pipeline.data.sampling import SAMPLE_BYTES
-from pipeline.data.shards import Shards
-from pipeline.data.tokenizer_sources import load_tokenizer, spell
+from pipeline.data.sharding.shards import Shards
+from pipeline.data.tokenizing.bpe import SPLIT_PATTERN
+from pipeline.data.tokenizing.sampling import SAMPLE_BYTES
+from pipeline.data.tokenizing.sources import load_tokenizer, spell
 
 CORPUS_BYTES = 512_000_000
 # datatrove gives each file to one core.

@@ -17,12 +17,12 @@ import torch.distributed as dist
 import models
 from benchmarks.common import make_shards, train
 from models.config import ModelConfig
-from pipeline import hardware
 from pipeline.recipe.estimate import estimate
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.schema import Train
+from pipeline.system import hardware
 from pipeline.train.engine import Engine
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 SHAPE = {"family": "llama", "layers": 8, "width": 1024, "heads": 8, "kv_heads": 4, "ffn_width": 2816, "context": 512}
 VOCAB_SIZE = 4096

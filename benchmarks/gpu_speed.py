@@ -11,14 +11,14 @@ from tokenizers.models import BPE
 
 import models
 from benchmarks.common import train
-from pipeline import hardware
-from pipeline.data.bpe import SPLIT_PATTERN
-from pipeline.data.tokenizer_sources import byte_level, spell
+from pipeline.data.tokenizing.bpe import SPLIT_PATTERN
+from pipeline.data.tokenizing.sources import byte_level, spell
 from pipeline.inspection import config_of
 from pipeline.recipe.estimate import estimate
 from pipeline.recipe.layout import memory_per_rank
 from pipeline.recipe.load import load_recipe
 from pipeline.recipe.sizing import power_of_two
+from pipeline.system import hardware
 
 VOCAB_SIZES = {"gpt2-124m": 50_257, "llama-1b": 32_768}
 STEPS = 12

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks.common import FROMZERO, make_shards, metrics_of, source_texts, timed, write_corpus
-from pipeline import hardware
+from pipeline.system import hardware
 
 # By device: the vocabulary, the context, and more bytes of text than a side reads in a minute.
 COURSES = {"cpu": (4096, 256, 8 << 20), "gpu": (8192, 512, 200 << 20)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import FROMZERO, source_texts, timed, write_corpus
-from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data.tokenizing.sources import load_tokenizer
 
 SMALL_FILE_CHARACTERS = 2000
 

@@ -10,7 +10,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import make_shards, steady_rate, timed, train
-from pipeline import hardware
+from pipeline.system import hardware
 
 ROUNDS = 2
 STEPS = 24

@@ -7,17 +7,17 @@ from typing import Any
 import models
 from models.config import ModelConfig
 from pipeline.data.account import account, tell
-from pipeline.data.examples import Examples
 from pipeline.data.reading.inputs import CLEAN_MANIFEST, cleaned_files, find_inputs
 from pipeline.data.reading.model import Reading
 from pipeline.data.reading.reader import Reader, spans_of
-from pipeline.data.shards import MANIFEST, Shards
-from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data.sharding.examples import Examples
+from pipeline.data.sharding.shards import MANIFEST, Shards
+from pipeline.data.tokenizing.sources import load_tokenizer
 from pipeline.errors import UserError
-from pipeline.files import kind_of, read_json
 from pipeline.recipe.load import is_recipe, load_recipe
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import STATE_FILE
+from pipeline.system.files import kind_of, read_json
+from pipeline.train.checkpoints.checkpoint import STATE_FILE
 
 
 def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, verify: bool) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def describe_model(config: ModelConfig) -> dict[str, Any]:
 
 
 def config_of(recipe: Recipe) -> ModelConfig:
-    from pipeline import hardware
     from pipeline.recipe.estimate import estimate
+    from pipeline.system import hardware
 
     return estimate(recipe, hardware.detect()).config

@@ -6,8 +6,8 @@ from support import documents, invoke, write_jsonl
 
 from pipeline.data import pieces
 from pipeline.data.reading import reader, streams
-from pipeline.data.shards import Shards
-from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data.sharding.shards import Shards
+from pipeline.data.tokenizing.sources import load_tokenizer
 
 property_settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 property_settings.register_profile("fuzz", database=None, deadline=None, max_examples=1500)

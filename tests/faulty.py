@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pipeline.cli import main
 from pipeline.train import loop
+from pipeline.train.checkpoints.saving import Saver
 from pipeline.train.engine import Engine
-from pipeline.train.saving import Saver
 from pipeline.train.validation import Validation
 
 due = set()

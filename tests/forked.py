@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 
 from pipeline.cli import main
-from pipeline.run import recipe_of
+from pipeline.run.command import recipe_of
 from pipeline.train import job
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 # CUDA does not survive a fork.
 context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver")

@@ -8,12 +8,12 @@ import torch
 import torch.distributed as dist
 
 import models
-from pipeline import hardware
 from pipeline.recipe.estimate import estimate
-from pipeline.run import recipe_of
+from pipeline.run.command import recipe_of
+from pipeline.system import hardware
 from pipeline.train.engine import Engine
-from pipeline.train.team import Team
-from pipeline.train.world import World
+from pipeline.train.ranks.team import Team
+from pipeline.train.ranks.world import World
 
 
 def storages():

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 
 import models
 from models.layers.initial import draw
+from pipeline.objectives.order import window_starts
 from pipeline.objectives.shortlist import shortlist
 from pipeline.train.initial import initial_weights
 from pipeline.train.optimizers.muon import QUINTICS
-from pipeline.train.order import window_starts
 
 
 def initial_model(config, seed):

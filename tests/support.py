@@ -13,7 +13,7 @@ import torch
 from click.testing import CliRunner
 
 from pipeline.cli import main
-from pipeline.train.checkpoint import newest
+from pipeline.train.checkpoints.checkpoint import newest
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

@@ -7,10 +7,10 @@ import pytest
 from jobs import train_all
 from support import TINY, assert_same_run, documents, metrics, refusal, settings, write_jsonl
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.next_token import NextTokenBatches
-from pipeline.train.checkpoint import newest
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import newest
+from pipeline.train.ranks.world import World
 
 pytestmark = pytest.mark.xdist_group("branch")
 

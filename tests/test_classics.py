@@ -10,7 +10,7 @@ import transformers
 from jobs import finished
 from support import hub_file, metrics, read_jsonl, report, settings, shared_file, write_jsonl
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.formats.locate import open_model
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from support import documents, dumped, invoke, read_jsonl, refusal, report, shared_file, snapshot, write_jsonl
 
 from pipeline.data.reading.inputs import standard_library
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 
 @pytest.fixture

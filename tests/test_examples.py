@@ -15,13 +15,13 @@ from pyarrow import parquet
 from support import TINY, dumped, invoke, refusal, settings
 
 from models.layers.head import UNSCORED
-from pipeline.data.examples import Examples
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.examples import Examples
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.examples import ExampleBatches, even_cuts
-from pipeline.prepare import announce, plan_run
 from pipeline.recipe.load import load_recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.world import World
+from pipeline.run.prepare import announce, plan_run
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 PAIRS = [*pairs(60), ("a <|endoftext|> b\u2028c", 'sagt "ja", తెలుగు')]
 ROWS = [*labelled(60), ('"quoted" at first, then not', "sad")]

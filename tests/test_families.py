@@ -11,11 +11,11 @@ from sklearn.metrics import f1_score
 from support import assert_same_run, invoke, largest_difference, metrics, refusal, report, settings, stock, weights
 
 from models.layers.head import UNSCORED
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.formats.locate import open_model
-from pipeline.train.checkpoint import Origin, newest
+from pipeline.train.checkpoints.checkpoint import Origin, newest
 from pipeline.train.job import SOURCES
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 pytestmark = pytest.mark.xdist_group("families")
 

@@ -33,8 +33,8 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.data.shards import Shards
-from pipeline.train.checkpoint import newest
+from pipeline.data.sharding.shards import Shards
+from pipeline.train.checkpoints.checkpoint import newest
 from pipeline.train.spikes import UsualNorm
 
 LAYOUTS = [(1, "fp32"), (1, "bf16"), (2, "fp32"), (3, "bf16")]

@@ -22,9 +22,9 @@ from support import (
     weights,
 )
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.formats.locate import open_model
-from pipeline.train.checkpoint import newest
+from pipeline.train.checkpoints.checkpoint import newest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 

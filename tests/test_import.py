@@ -29,12 +29,12 @@ from support import (
     write_jsonl,
 )
 
-from pipeline import tensor_files
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.formats.locate import open_model
 from pipeline.objectives.next_token import NextTokenBatches
-from pipeline.train.checkpoint import Origin, newest
-from pipeline.train.world import World
+from pipeline.system import tensor_files
+from pipeline.train.checkpoints.checkpoint import Origin, newest
+from pipeline.train.ranks.world import World
 
 pytestmark = pytest.mark.xdist_group("import")
 

@@ -16,7 +16,7 @@ from support import AWKWARD_TEXTS, documents, dumped, fromzero, invoke, refusal,
 
 from pipeline.data import corpus as corpus_module
 from pipeline.data.reading.streams import zstd
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 # What other loaders turn into dates and nulls, and what ends a line only in Python's eyes.
 TEXTS = [*documents(200), "2020-01-01", "NA", "null", 'say "so", then;\tgo', "a\u2028b\x0bc", *AWKWARD_TEXTS[2:5]]

@@ -12,7 +12,7 @@ from support import assert_same_run, hub_file, invoke, metrics, refusal, report,
 
 import models
 from models.layers.initial import draw
-from pipeline.train.checkpoint import newest
+from pipeline.train.checkpoints.checkpoint import newest
 
 pytestmark = pytest.mark.xdist_group("lora")
 

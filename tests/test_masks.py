@@ -7,12 +7,12 @@ from reference import initial_model
 from support import AWKWARD_TEXTS, TINY, documents, refusal, settings, write_jsonl
 
 from models.layers.head import UNSCORED
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.masked import MaskedBatches, collate
-from pipeline.prepare import plan_run
 from pipeline.recipe.load import load_recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.world import World
+from pipeline.run.prepare import plan_run
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 BERT = {"model.family": "bert", "model.context": 43, "train.batch_tokens": 43 * 8, "tokenizer.vocab_size": 330}
 

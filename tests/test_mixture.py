@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from jobs import train_all
 from support import TINY, documents, metrics, refusal, report, settings, write_jsonl
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
+from pipeline.objectives.mixture import Mixture
 from pipeline.objectives.next_token import NextTokenBatches
-from pipeline.train.checkpoint import Origin, newest
-from pipeline.train.mixture import Mixture
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import Origin, newest
+from pipeline.train.ranks.world import World
 
 pytestmark = pytest.mark.xdist_group("mixture")
 

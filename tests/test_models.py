@@ -15,7 +15,7 @@ from models.layers.dropout import drop
 from models.layers.initial import STRETCH, Normal, draw
 from models.layers.norm import RMSNorm
 from models.layers.positions import rotary_tables
-from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data.tokenizing.sources import load_tokenizer
 from pipeline.evaluate.generate import Sampling, next_ids
 
 SMALL = ModelConfig("llama", vocab_size=101, context=12, layers=2, width=32, heads=4, kv_heads=4, ffn_width=48)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pipeline.train import partition
 from pipeline.train.optimizers.muon import orthogonalise
 from pipeline.train.owners import Owners
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 
 def cosine(first, second):

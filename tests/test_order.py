@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from support import TINY, settings
 
 from models.layers.head import UNSCORED
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.heldout import HeldOut, Window
 from pipeline.objectives.next_token import NextTokenBatches
+from pipeline.objectives.order import window_starts
 from pipeline.recipe.load import load_recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.order import window_starts
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 
 @given(st.integers(1, 700), st.integers(1, 9), st.integers(0, 2**40), st.integers(0, 5))

@@ -10,8 +10,8 @@ from jobs import train_all
 from reference import initial_model, train_plainly
 from support import TINY, assert_same_run, largest_difference, metrics, settings, weights
 
-from pipeline.data.shards import Shards
-from pipeline.train.checkpoint import newest
+from pipeline.data.sharding.shards import Shards
+from pipeline.train.checkpoints.checkpoint import newest
 
 pytestmark = pytest.mark.xdist_group("parity")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import BIN, documents, invoke, refusal, report, write_jsonl
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 
 @pytest.fixture(scope="module")

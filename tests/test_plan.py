@@ -8,10 +8,10 @@ from jobs import TORCHRUN
 from support import ROOT, refusal, report, settings, spawn
 
 import models
-from pipeline import hardware
 from pipeline.recipe.estimate import estimate
 from pipeline.recipe.layout import memory_per_rank
 from pipeline.recipe.load import load_recipe
+from pipeline.system import hardware
 
 SMALL = {"model.layers": 4, "model.width": 192, "model.context": 64, "tokenizer.vocab_size": 1000, "train.steps": 9}
 SMALL["train.compile"] = "false"

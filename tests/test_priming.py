@@ -11,10 +11,10 @@ from models.config import ModelConfig
 from models.layers import bigrams
 from models.layers.bigrams import factorise
 from models.layers.priming import primed_weights
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
+from pipeline.objectives.order import window_starts
 from pipeline.recipe.load import load_recipe
 from pipeline.train import initial
-from pipeline.train.order import window_starts
 
 VOCAB = 500
 

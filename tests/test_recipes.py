@@ -14,11 +14,11 @@ from support import BIN, ROOT, invoke, refusal, report, snapshot, spawn, write_j
 
 import models
 from pipeline.errors import UserError
-from pipeline.hardware import Hardware
 from pipeline.recipe.derive import derive
 from pipeline.recipe.load import load_recipe, shipped_recipes
 from pipeline.recipe.sizing import Supply, vocab_size_for
-from pipeline.train.checkpoint import Origin
+from pipeline.system.hardware import Hardware
+from pipeline.train.checkpoints.checkpoint import Origin
 from pipeline.train.schedule import Schedule
 
 LAPTOP = Hardware("CPU", gpus=0, cores=4, gpu_memory=0, has_bf16=False, can_compile=True)

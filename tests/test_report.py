@@ -11,7 +11,7 @@ from jobs import train_all
 from support import TINY, documents, invoke, metrics, refusal, report, settings, write_jsonl
 
 from pipeline.evaluate import text as text_evaluation
-from pipeline.train.checkpoint import checkpoint_folders
+from pipeline.train.checkpoints.checkpoint import checkpoint_folders
 
 pytestmark = pytest.mark.xdist_group("report")
 

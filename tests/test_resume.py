@@ -19,10 +19,10 @@ from support import (
     weights,
 )
 
-from pipeline import lease
-from pipeline.data.shards import Shards
-from pipeline.files import claim
-from pipeline.train.checkpoint import checkpoint_folders
+from pipeline.data.sharding.shards import Shards
+from pipeline.system import lease
+from pipeline.system.files import claim
+from pipeline.train.checkpoints.checkpoint import checkpoint_folders
 
 pytestmark = pytest.mark.xdist_group("resume")
 

@@ -26,7 +26,7 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.train.checkpoint import checkpoint_folders, newest
+from pipeline.train.checkpoints.checkpoint import checkpoint_folders, newest
 
 pytestmark = pytest.mark.xdist_group("runs")
 
@@ -71,7 +71,7 @@ def test_a_run_with_nothing_to_do_does_not_import_torch(done):
     arguments = "run", folder / "recipe.yaml", "sample=Ada", "train.tokens=2200", "--json"
     again = fromzero(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert again.stdout == first.stdout
-    assert "| pipeline.run\n" in again.stderr and " torch\n" not in again.stderr
+    assert "| pipeline.run.command\n" in again.stderr and " torch\n" not in again.stderr
 
 
 def test_the_saved_recipe_repeats_the_run(done, tmp_path):

@@ -21,7 +21,7 @@ from support import (
 
 from pipeline.data import holdout
 from pipeline.data.corpus import VAL
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 
 def training_text(shards):

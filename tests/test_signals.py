@@ -8,7 +8,7 @@ import pytest
 from jobs import FORKED, FROMZERO, TORCHRUN, free_port, plant, running, steps_logged
 from support import BIN, TINY, settings
 
-from pipeline.train.checkpoint import newest
+from pipeline.train.checkpoints.checkpoint import newest
 
 SLOW = pytest.mark.slow
 LAUNCHERS = {

@@ -25,8 +25,8 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.slurm import first_host, tasks_by_node
-from pipeline.train.checkpoint import newest
+from pipeline.cluster.slurm import first_host, tasks_by_node
+from pipeline.train.checkpoints.checkpoint import newest
 
 
 def test_slurms_lists_are_read():

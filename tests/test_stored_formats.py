@@ -7,7 +7,7 @@ import zarr
 from jobs import finished
 from support import ROOT, dumped, invoke, metrics, report, stock
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 TEXTS = [f"Ship {number} left at {number % 7} with {number * number} crates." for number in range(60)]
 

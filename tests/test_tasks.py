@@ -10,9 +10,9 @@ from lm_eval.tasks import TaskManager
 from stock_models import save_stock_model
 from support import documents, hub_file, refusal, report, shared_file, stock
 
-from pipeline import extras
 from pipeline.evaluate.tasks import HarnessModel
 from pipeline.formats.locate import open_model
+from pipeline.system import extras
 
 pytestmark = pytest.mark.xdist_group("tasks")
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support import AWKWARD_TEXTS, documents, hub_file, invoke, read_jsonl, refusal, report, shared_file, write_jsonl
 from tiktoken_ext import openai_public
 
-from pipeline.data import bpe, sampling
 from pipeline.data.corpus import Corpus
 from pipeline.data.reading.model import Reading
-from pipeline.data.shards import Shards
-from pipeline.data.tokenizer_sources import from_tiktoken, load_tokenizer, spell
+from pipeline.data.sharding.shards import Shards
+from pipeline.data.tokenizing import bpe, sampling
+from pipeline.data.tokenizing.sources import from_tiktoken, load_tokenizer, spell
 
 any_text = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD_TEXTS), max_size=4).map("".join)
 

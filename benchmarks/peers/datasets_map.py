@@ -9,7 +9,7 @@ import numpy as np
 import tiktoken
 from tiktoken_ext.openai_public import r50k_pat_str
 
-from pipeline.cores import usable_cores
+from pipeline.system.cores import usable_cores
 
 
 def main(corpus: str, ranks_file: str, out: str) -> None:

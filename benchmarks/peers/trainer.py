@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.formats.huggingface import their_config
-from pipeline.train.checkpoint import result_of
+from pipeline.train.checkpoints.checkpoint import result_of
 
 
 class Stopwatch(TrainerCallback):

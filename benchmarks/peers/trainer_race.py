@@ -15,8 +15,8 @@ import psutil
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments, set_seed
 
-from pipeline import hardware
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
+from pipeline.system import hardware
 
 WARMUP_STEPS = 50
 DECAY_SHARE = 0.6

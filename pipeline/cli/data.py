@@ -10,7 +10,7 @@ import click
 
 from pipeline.cli.output import json_option, show
 from pipeline.data.reading.model import Reading
-from pipeline.signals import resumable
+from pipeline.system.signals import resumable
 
 INPUT_HELP = (
     "INPUT is a file, a folder, a glob, a URL or an hf:// data set: text, Markdown, JSON Lines, JSON, CSV, TSV, "
@@ -118,8 +118,8 @@ def tokenizer(
     inputs: tuple[str, ...], out: Path, vocab_size: int, specials: tuple[str, ...], reading: Reading, as_json: bool
 ) -> None:
     """Train a byte-level BPE tokenizer."""
-    from pipeline.data.bpe import train_tokenizer
     from pipeline.data.corpus import Corpus
+    from pipeline.data.tokenizing.bpe import train_tokenizer
 
     tokens = [token for given in specials for token in given.split()]
     show(train_tokenizer(Corpus.find(inputs, reading), out, vocab_size, tokens), as_json)
@@ -154,9 +154,9 @@ def shard(
     as_json: bool,
 ) -> None:
     """Tokenize every document into memory-mapped shards."""
-    from pipeline.data import sharding
     from pipeline.data.corpus import Corpus
-    from pipeline.data.tokenizer_sources import load_tokenizer
+    from pipeline.data.sharding import stage as sharding
+    from pipeline.data.tokenizing.sources import load_tokenizer
     from pipeline.data.work import Share
 
     corpus = Corpus.find(inputs, reading, val)

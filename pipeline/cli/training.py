@@ -8,7 +8,7 @@ from click.shell_completion import CompletionItem
 
 from pipeline.cli.data import match_option, part_option
 from pipeline.cli.output import json_option, show
-from pipeline.signals import resumable
+from pipeline.system.signals import resumable
 
 
 def complete_recipe(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -44,8 +44,8 @@ def run(arguments: tuple[str, ...], until: str, part: tuple[int, int] | None, on
     RECIPE is a YAML file or the name of a shipped one, such as demo. KEY=VALUE sets a dotted key.
     Only `out` and `data.train` are needed. Run the same command again to resume.
     """
-    from pipeline import run as stages
     from pipeline.data.work import Share
+    from pipeline.run import command as stages
 
     if (part and until not in ("clean", "shard")) or (only_match and (part or until != "clean")):
         raise click.UsageError("--part goes with --until clean or shard, and --match with --until clean alone.")
@@ -64,7 +64,7 @@ def train(arguments: tuple[str, ...]) -> None:
     deepspeed --no_python "$(which fromzero)" train RECIPE
     srun fromzero train RECIPE
     """
-    from pipeline.run import checked_inputs, recipe_of
+    from pipeline.run.command import checked_inputs, recipe_of
 
     recipe = recipe_of(arguments)
     checked_inputs(recipe)
@@ -85,11 +85,11 @@ def train(arguments: tuple[str, ...]) -> None:
 @json_option
 def plan(arguments: tuple[str, ...], as_json: bool, **machine: Any) -> None:
     """Estimate tokens, hours, disk, and memory at each ZeRO stage. Trains nothing."""
-    from pipeline.run import recipe_of
+    from pipeline.run.command import recipe_of
 
     recipe = recipe_of(arguments, complete=False)
 
-    from pipeline.forecast import forecast
+    from pipeline.cluster.forecast import forecast
 
     show(forecast(recipe, **machine), as_json)
 
@@ -100,11 +100,11 @@ def plan(arguments: tuple[str, ...], as_json: bool, **machine: Any) -> None:
 @json_option
 def submit(arguments: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
     """Queue the whole run on Slurm: the data stages, training and export."""
-    from pipeline.run import recipe_of
+    from pipeline.run.command import recipe_of
 
     recipe = recipe_of(arguments)
 
-    from pipeline import submit as submitting
+    from pipeline.cluster import submit as submitting
 
     result = submitting.submit(recipe, dry_run)
     if dry_run and not as_json:

@@ -15,7 +15,7 @@ from pipeline.data.reading.inputs import describe
 from pipeline.data.reading.model import Span
 from pipeline.data.reading.reader import Reader, measure, spans_of
 from pipeline.errors import UserError
-from pipeline.files import replacing
+from pipeline.system.files import replacing
 
 BAD_RECORDS_FILE = "bad-records.jsonl"
 # A corpus has about this many pieces, within these sizes.

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from pipeline.console import amount, progress, say
-from pipeline.cores import usable_cores
 from pipeline.data import pieces as planning
 from pipeline.data.account import account, tell
 from pipeline.data.pieces import Piece
 from pipeline.errors import Failure
-from pipeline.files import read_json, write_text
+from pipeline.system.cores import usable_cores
+from pipeline.system.files import read_json, write_text
 
 RESULT_FILE = "result.json"
 # Each thread holds a batch or two.

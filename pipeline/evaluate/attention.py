@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from models.layers.attention import Attention
 from models.layers.network import Network
 from models.traits import USUAL_BEAMS
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.errors import UserError
 from pipeline.evaluate.generate import Sampling, Writer
 from pipeline.evaluate.predict import Predictor

@@ -12,11 +12,11 @@ from pipeline.data.reading.model import Reading
 from pipeline.errors import UserError
 from pipeline.evaluate import examples, masked, scores, text
 from pipeline.evaluate.task_files import is_task_file
-from pipeline.extras import require_extra
 from pipeline.formats.locate import open_model
 from pipeline.formats.stored import StoredModel, from_checkpoint
 from pipeline.recipe.load import folder_of
-from pipeline.train.checkpoint import Damaged, measure, newest_first
+from pipeline.system.extras import require_extra
+from pipeline.train.checkpoints.checkpoint import Damaged, measure, newest_first
 
 FOR_SOME_MODELS = {
     "source": ["pairs"],

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from pipeline.data.account import account, tell
-from pipeline.data.examples import Example, Examples
-from pipeline.data.labels import unseen
 from pipeline.data.reading.inputs import Inputs
 from pipeline.data.reading.model import InputFile, Reading
 from pipeline.data.reading.reader import Reader, unit_of, whole
-from pipeline.data.sharding import KIND_NAMES
+from pipeline.data.sharding.examples import Example, Examples
+from pipeline.data.sharding.labels import unseen
+from pipeline.data.sharding.stage import KIND_NAMES
 from pipeline.errors import UserError
 from pipeline.evaluate.generate import Sampling
 from pipeline.evaluate.predict import Predictor

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from models import bert
 from models.traits import BERT_TOKENS
-from pipeline.data.examples import Example
 from pipeline.data.reading.inputs import find_inputs
 from pipeline.data.reading.model import FORMATS, Reading, suffixes
 from pipeline.data.reading.reader import Reader, whole
+from pipeline.data.sharding.examples import Example
 from pipeline.errors import UserError
 from pipeline.evaluate.text import BATCH_TOKENS
 from pipeline.formats.stored import StoredModel

@@ -7,8 +7,8 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from pipeline.files import kind_of, read_json, write_json
-from pipeline.train.checkpoint import Checkpoint
+from pipeline.system.files import kind_of, read_json, write_json
+from pipeline.train.checkpoints.checkpoint import Checkpoint
 
 SCORES = "scores"
 

@@ -14,14 +14,14 @@ from pipeline.console import amount, progress
 from pipeline.data.account import account, tell
 from pipeline.data.reading.inputs import Inputs
 from pipeline.data.reading.reader import Reader, spans_of
-from pipeline.data.sharding import KIND_NAMES
-from pipeline.data.shards import Shards
-from pipeline.data.tokenizer import Tokenizer
-from pipeline.data_stages import find_corpus, shards_folder
+from pipeline.data.sharding.shards import Shards
+from pipeline.data.sharding.stage import KIND_NAMES
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.errors import UserError
 from pipeline.formats.stored import StoredModel
-from pipeline.hardware import keep_freed_memory
 from pipeline.objectives.heldout import HeldOut, Score, Window, Windowing
+from pipeline.run.data_stages import find_corpus, shards_folder
+from pipeline.system.hardware import keep_freed_memory
 
 BATCH_TOKENS = {"cuda": 32_768, "cpu": 1024}
 MOST_USUAL_CONTEXT = 8192

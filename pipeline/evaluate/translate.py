@@ -12,7 +12,7 @@ from torch import Tensor
 from models import transformer
 from models.layers.cache import Cache
 from pipeline.console import progress
-from pipeline.data.examples import Example
+from pipeline.data.sharding.examples import Example
 from pipeline.evaluate.generate import Continuation, Sampling, next_ids
 from pipeline.formats.stored import StoredModel
 from pipeline.objectives.framing import PairFraming

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from pipeline.errors import UserError
-from pipeline.files import claim, write_json, write_text
 from pipeline.formats import hub, huggingface
 from pipeline.formats.card import model_card
 from pipeline.formats.importing import CONFIG_FILE, read_config
 from pipeline.formats.names import family_of, links
 from pipeline.formats.stored import StoredModel
 from pipeline.recipe.adapters import adaptable
-from pipeline.tensor_files import save_tensors
+from pipeline.system.files import claim, write_json, write_text
+from pipeline.system.tensor_files import save_tensors
 
 ADAPTER_CONFIG = "adapter_config.json"
 PREFIX = "base_model.model."

@@ -12,7 +12,7 @@ from pipeline.data.reading.inputs import STANDARD_LIBRARY
 from pipeline.evaluate.scores import task_scores
 from pipeline.formats.hub import HUB_NAME
 from pipeline.formats.stored import StoredModel
-from pipeline.train.checkpoint import Checkpoint
+from pipeline.train.checkpoints.checkpoint import Checkpoint
 
 USES = {
     "next_token": ("text-generation", "continues text"),

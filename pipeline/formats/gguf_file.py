@@ -17,10 +17,10 @@ from torch import Tensor
 from models.config import ModelConfig
 from models.layers.positions import rotary_frequencies
 from pipeline.errors import UserError
-from pipeline.files import SIGNATURE, is_replaceable, replacing, write_text
 from pipeline.formats.gguf_vocabulary import add_vocabulary, split_name
 from pipeline.formats.huggingface import Joined, narrowed, their_tensors
 from pipeline.formats.stored import StoredModel
+from pipeline.system.files import SIGNATURE, is_replaceable, replacing, write_text
 
 ARCHITECTURES = {"gpt": gguf.MODEL_ARCH.GPT2, "llama": gguf.MODEL_ARCH.LLAMA, "qwen3": gguf.MODEL_ARCH.QWEN3}
 TYPES = {

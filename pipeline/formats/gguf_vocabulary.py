@@ -5,8 +5,8 @@ from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
-from pipeline.data.bpe import MARKLESS_PATTERN, SPLIT_PATTERN
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizing.bpe import MARKLESS_PATTERN, SPLIT_PATTERN
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.errors import UserError
 from pipeline.formats.stored import StoredModel
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.data import tokenizer
+from pipeline.data.tokenizing import tokenizer
 from pipeline.errors import UserError
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")

@@ -14,14 +14,14 @@ from torch import Tensor
 import models
 from models.config import ModelConfig
 from models.traits import BERT_TOKENS, USUAL_BEAMS
-from pipeline.data.tokenizer import TOKENIZER_FILE
+from pipeline.data.tokenizing.tokenizer import TOKENIZER_FILE
 from pipeline.errors import UserError
-from pipeline.files import claim, write_json, write_text
 from pipeline.formats.card import model_card
 from pipeline.formats.importing import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, constants
 from pipeline.formats.names import BERT_CLASSIFIER, LLAMA3_ROPE, Link, family_of, links
 from pipeline.formats.stored import DTYPES, StoredModel
-from pipeline.tensor_files import by_file, save_tensors
+from pipeline.system.files import claim, write_json, write_text
+from pipeline.system.tensor_files import by_file, save_tensors
 
 GENERATION_FILE = "generation_config.json"
 OWN_WEIGHTS = re.compile(r"model(-\d{5}-of-\d{5})?\.safetensors(\.index\.json)?")

@@ -16,12 +16,12 @@ import models
 from models.config import ModelConfig
 from models.layers.positions import sinusoids
 from models.traits import traits_of
-from pipeline.data.tokenizer import TOKENIZER_FILE
-from pipeline.data.tokenizer_sources import load_tokenizer
+from pipeline.data.tokenizing.sources import load_tokenizer
+from pipeline.data.tokenizing.tokenizer import TOKENIZER_FILE
 from pipeline.errors import UserError
-from pipeline.files import read_json
 from pipeline.formats.names import BERT_CLASSIFIER, FAMILIES, LLAMA3_ROPE, Family, links
 from pipeline.formats.stored import StoredModel
+from pipeline.system.files import read_json
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

@@ -1,12 +1,12 @@
 """From what a user calls a model to the model."""
 
 from pipeline.errors import UserError
-from pipeline.files import kind_of
 from pipeline.formats import hub
 from pipeline.formats.importing import CONFIG_FILE, read_model
 from pipeline.formats.stored import StoredModel, from_checkpoint
 from pipeline.recipe.load import folder_of, is_recipe
-from pipeline.train.checkpoint import CHECKPOINTS, STATE_FILE, Checkpoint, result_of
+from pipeline.system.files import kind_of
+from pipeline.train.checkpoints.checkpoint import CHECKPOINTS, STATE_FILE, Checkpoint, result_of
 
 
 def open_model(name: str) -> StoredModel:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 import models
 from models.config import Lora, ModelConfig
 from models.layers.network import Network
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.errors import UserError
-from pipeline.train.checkpoint import Checkpoint
+from pipeline.train.checkpoints.checkpoint import Checkpoint
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 MODEL_NAMES = {

@@ -6,15 +6,15 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.examples import Examples
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.examples import Examples
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.framing import FRAMINGS
 from pipeline.objectives.heldout import HeldOut, in_passes
+from pipeline.objectives.order import ROUNDS, permute
 from pipeline.objectives.source import Batch, Source
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.order import ROUNDS, permute
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 # An epoch is shuffled, and then the examples of this many steps at a time are sorted by length.
 POOL_STEPS = 32

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from models.config import ModelConfig
 from models.layers.head import UNSCORED
 from pipeline.console import say
-from pipeline.data.examples import Example
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.sharding.examples import Example
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.objectives.heldout import Arguments, HeldOut, Sample, lengths_of, stacked
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from models.layers.head import UNSCORED
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 
 # Of one forward pass.
 Arguments = tuple[Any, ...]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from models.bert import MASKED_SHARE
 from models.layers.head import UNSCORED
-from pipeline.data.tokenizer import Tokenizer
+from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.objectives.heldout import Arguments, HeldOut, lengths_of, stacked
 from pipeline.objectives.source import Batch
 from pipeline.objectives.windows import WindowSource

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.heldout import Arguments, HeldOut
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 STEPS_AHEAD = 2
 

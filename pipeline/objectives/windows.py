@@ -5,13 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
+from pipeline.objectives.mixture import Mixture
+from pipeline.objectives.order import window_starts
 from pipeline.objectives.source import Source
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import Origin
-from pipeline.train.mixture import Mixture
-from pipeline.train.order import window_starts
-from pipeline.train.world import World
+from pipeline.train.checkpoints.checkpoint import Origin
+from pipeline.train.ranks.world import World
 
 
 class WindowSource(Source):

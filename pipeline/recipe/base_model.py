@@ -9,12 +9,12 @@ from xxhash import xxh3_64_hexdigest
 
 from models.traits import traits_of
 from pipeline.errors import UserError
-from pipeline.files import kind_of
 from pipeline.formats import hub
 from pipeline.formats.locate import open_model
 from pipeline.formats.stored import StoredModel
 from pipeline.recipe.frozen import changes
 from pipeline.recipe.schema import Model, Recipe
+from pipeline.system.files import kind_of
 
 # These are the run's own to choose.
 FREE = ("context", "dropout", "label_smoothing", "labels", "lora")

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.errors import UserError
+from pipeline.objectives.mixture import Mixture
 from pipeline.recipe.frozen import changes, inherit
 from pipeline.recipe.schema import Recipe
-from pipeline.train import checkpoint
-from pipeline.train.checkpoint import Checkpoint, Origin
-from pipeline.train.mixture import Mixture
+from pipeline.train.checkpoints import checkpoint
+from pipeline.train.checkpoints.checkpoint import Checkpoint, Origin
 from pipeline.train.schedule import Schedule
 
 FOLLOWING_RATES = ("embedding_lr", "head_lr", "vector_lr")

@@ -6,12 +6,12 @@ import models
 from models.layers import priming
 from models.traits import USUAL_FAMILY, traits_of
 from pipeline.errors import UserError
-from pipeline.hardware import Hardware
 from pipeline.recipe.adapters import EVERY_LAYER, trained_config
 from pipeline.recipe.conflicts import conflicts
 from pipeline.recipe.layout import choose_layout
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply, choose_size
+from pipeline.system.hardware import Hardware
 
 LEAST_TRAINING_TOKENS = 256
 # Peak rates of the matrices, the embeddings, the head and the vectors, for this width and batch.

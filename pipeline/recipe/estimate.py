@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from models.config import ModelConfig
-from pipeline.data.sharding import kind_of_data
-from pipeline.data.shards import MANIFEST, Shards
-from pipeline.data.tokenizer_sources import load_tokenizer
-from pipeline.data_stages import estimated_bytes, find_corpus
-from pipeline.hardware import Hardware
+from pipeline.data.sharding.shards import MANIFEST, Shards
+from pipeline.data.sharding.stage import kind_of_data
+from pipeline.data.tokenizing.sources import load_tokenizer
 from pipeline.recipe import branch
 from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.base_model import open_base, with_shape_of
@@ -17,7 +15,9 @@ from pipeline.recipe.frozen import inherit
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import BYTES_PER_TOKEN, Supply, vocab_size_for
 from pipeline.recipe.suiting import kind_wanted, suit
-from pipeline.train.checkpoint import newest
+from pipeline.run.data_stages import estimated_bytes, find_corpus
+from pipeline.system.hardware import Hardware
+from pipeline.train.checkpoints.checkpoint import newest
 
 # Enough text never to be what limits the model, for a recipe that names none.
 AMPLE_BYTES = 1 << 50

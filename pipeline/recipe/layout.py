@@ -9,8 +9,8 @@ import torch
 
 from models.layers.head import SLICE_LOGITS
 from models.layers.network import Network
-from pipeline.hardware import Hardware
 from pipeline.recipe.schema import Train
+from pipeline.system.hardware import Hardware
 
 CHOSEN = ("zero", "offload", "activation_checkpointing", "micro_batch")
 # Shares of a GPU's memory: for weights, gradients and optimizer state, and for everything.

@@ -11,9 +11,9 @@ import yaml
 from pydantic import ValidationError
 
 from pipeline.errors import UserError
-from pipeline.files import shipped_folder
 from pipeline.recipe.conflicts import conflicts
 from pipeline.recipe.schema import ALTERNATIVES, Input, Recipe, all_keys
+from pipeline.system.files import shipped_folder
 
 RECIPE_FILE = "recipe.yaml"
 NULLS = ("", "~", "null")

@@ -10,7 +10,7 @@ from models.traits import traits_of
 from pipeline.recipe.schema import Model, Recipe, Train
 
 if TYPE_CHECKING:
-    from pipeline.hardware import Hardware
+    from pipeline.system.hardware import Hardware
 
 # Layers and width, in order of size.
 LADDER = [

@@ -1,8 +1,8 @@
 """Fits a recipe's model to its kind of data: plain text, pairs, or labelled text."""
 
 from models.traits import BERT_TOKENS, USUAL_FAMILY, traits_of
-from pipeline.data.labels import unseen
-from pipeline.data.sharding import KIND_NAMES
+from pipeline.data.sharding.labels import unseen
+from pipeline.data.sharding.stage import KIND_NAMES
 from pipeline.errors import UserError
 from pipeline.recipe.schema import Recipe
 

@@ -19,7 +19,7 @@ from pipeline.report import REPORT_FILE, plots
 from pipeline.report.history import History, read_history
 from pipeline.report.samples import samples_of
 from pipeline.report.writing import require_replaceable, write_page
-from pipeline.train.checkpoint import result_of
+from pipeline.train.checkpoints.checkpoint import result_of
 
 # A larger model is loaded for samples only if a prompt is given.
 MOST_UNASKED_PARAMETERS = 500_000_000

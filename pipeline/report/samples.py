@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from models.traits import USUAL_BEAMS
 from pipeline.evaluate import scores
-from pipeline.train.checkpoint import Checkpoint
+from pipeline.train.checkpoints.checkpoint import Checkpoint
 
 SAMPLE_TOKENS = 120
 

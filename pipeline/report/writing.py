@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipeline.errors import UserError
-from pipeline.files import SIGNATURE, is_replaceable, write_text
+from pipeline.system.files import SIGNATURE, is_replaceable, write_text
 
 
 def require_replaceable(out: Path) -> None:

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
-from pipeline.files import read_json, write_json
+from pipeline.system.files import read_json, write_json
 
 DESCRIPTION_FILE = "run.json"
 METRICS_FILE = "metrics.jsonl"

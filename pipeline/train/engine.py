@@ -26,10 +26,10 @@ from pipeline.recipe.layout import MOST_BUCKET
 from pipeline.recipe.schema import Train
 from pipeline.train import partition
 from pipeline.train.optimizer import ShardOptimizer
+from pipeline.train.ranks.watchdog import beat
+from pipeline.train.ranks.world import World
 from pipeline.train.rules import Held
 from pipeline.train.spikes import UsualNorm
-from pipeline.train.watchdog import beat
-from pipeline.train.world import World
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LOSS_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")

@@ -11,11 +11,11 @@ import models
 from models.layers.initial import draw
 from models.layers.neighbours import neighbour_weights
 from models.layers.priming import primed_weights
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
+from pipeline.objectives.order import window_starts
 from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.base_model import open_base
 from pipeline.recipe.schema import Recipe
-from pipeline.train.order import window_starts
 
 PRIMING_TOKENS = 8_000_000
 

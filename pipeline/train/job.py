@@ -10,34 +10,34 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pipeline import hardware
 from pipeline.console import progress, say
-from pipeline.data.shards import Shards
+from pipeline.data.sharding.shards import Shards
 from pipeline.errors import UserError
-from pipeline.files import claim
 from pipeline.objectives.examples import ExampleBatches
 from pipeline.objectives.masked import MaskedBatches
 from pipeline.objectives.next_token import NextTokenBatches
 from pipeline.objectives.source import Source
-from pipeline.prepare import Plan, announce, plan_run
 from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import FROZEN, Checkpoint, FrozenWeights
+from pipeline.run.prepare import Plan, announce, plan_run
+from pipeline.system import hardware
+from pipeline.system.files import claim
+from pipeline.train.checkpoints.checkpoint import FROZEN, Checkpoint, FrozenWeights
+from pipeline.train.checkpoints.frozen_weights import keep_frozen_weights
+from pipeline.train.checkpoints.resuming import pass_over_damage
+from pipeline.train.checkpoints.saving import Saver
 from pipeline.train.engine import DTYPES, Engine
-from pipeline.train.frozen_weights import keep_frozen_weights
 from pipeline.train.initial import initial_weights
 from pipeline.train.loop import stopwatch, train_steps
 from pipeline.train.memory import explaining_memory
 from pipeline.train.metrics import Metrics
 from pipeline.train.partition import Part
-from pipeline.train.resuming import pass_over_damage
-from pipeline.train.saving import Saver
+from pipeline.train.ranks.stopping import stop_requests
+from pipeline.train.ranks.team import Team
+from pipeline.train.ranks.watchdog import Watchdog, beat
+from pipeline.train.ranks.world import World
 from pipeline.train.schedule import Schedule
-from pipeline.train.stopping import stop_requests
-from pipeline.train.team import Team
 from pipeline.train.validation import Validation
-from pipeline.train.watchdog import Watchdog, beat
-from pipeline.train.world import World
 
 # Ranks start at different times, from a cold file system.
 LEAST_MEETING_SECONDS = 120

@@ -11,11 +11,11 @@ from models.layers.initial import seed_from
 from pipeline.errors import Diverged, Stopped
 from pipeline.objectives.source import Batch
 from pipeline.recipe.schema import Recipe
-from pipeline.train import stopping
-from pipeline.train.checkpoint import Position
+from pipeline.train.checkpoints.checkpoint import Position
+from pipeline.train.checkpoints.saving import Saver
 from pipeline.train.engine import Engine
 from pipeline.train.metrics import Metrics
-from pipeline.train.saving import Saver
+from pipeline.train.ranks import stopping
 from pipeline.train.schedule import Schedule
 
 # More than fp16 can need to bring its loss scale down from the top.

@@ -10,7 +10,7 @@ import torch
 
 from pipeline.console import amount, duration, say
 from pipeline.recipe.schema import Recipe
-from pipeline.train.checkpoint import Position
+from pipeline.train.checkpoints.checkpoint import Position
 from pipeline.train.description import METRICS_FILE
 from pipeline.train.schedule import Schedule
 from pipeline.train.trackers import Tracker

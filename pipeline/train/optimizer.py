@@ -11,8 +11,8 @@ from pipeline.recipe.schema import Train
 from pipeline.train.optimizers import rule_named
 from pipeline.train.optimizers.adamw import Optimizer as AdamW
 from pipeline.train.partition import Part, Shapes
+from pipeline.train.ranks.world import World
 from pipeline.train.rules import Held, Rule
-from pipeline.train.world import World
 
 
 class ShardOptimizer(torch.optim.Optimizer):

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pipeline.train.partition import Part, Shapes
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 MOST_STACKED_ELEMENTS = 1 << 26
 

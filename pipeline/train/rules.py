@@ -8,7 +8,7 @@ from torch import Tensor
 from pipeline.recipe.schema import Train
 from pipeline.train.owners import Owners
 from pipeline.train.partition import Part, Shapes
-from pipeline.train.world import World
+from pipeline.train.ranks.world import World
 
 # It rises over this many updates: early on, gradients go stale quickly.
 MOMENTUM, MOMENTUM_UPDATES = (0.88, 0.95), 4000

@@ -3,7 +3,7 @@
 import math
 
 from pipeline.recipe.schema import Train
-from pipeline.train.checkpoint import Origin, Position
+from pipeline.train.checkpoints.checkpoint import Origin, Position
 
 
 class Schedule:

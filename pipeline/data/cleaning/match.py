@@ -12,7 +12,7 @@ from pipeline.data.cleaning.scan import PLACE_BITS, SCAN_FILE
 from pipeline.data.pieces import Piece, first_lines
 from pipeline.data.work import Work
 from pipeline.errors import Failure
-from pipeline.files import flush
+from pipeline.system.files import flush
 
 VERDICTS_FILE = "verdicts.parquet"
 MEMORY_LIMIT = "500MB"

@@ -13,7 +13,7 @@ from pipeline.data.cleaning.masking import mask
 from pipeline.data.cleaning.scan import PLACE_BITS, whole_documents
 from pipeline.data.pieces import Piece
 from pipeline.data.reading.reader import Reader
-from pipeline.files import flush
+from pipeline.system.files import flush
 
 KEPT_FILE = "kept.jsonl"
 DROPPED_FILE = "dropped.jsonl"

@@ -19,7 +19,7 @@ from pipeline.data.reading.model import MOST_RECORD_BYTES, Passages
 from pipeline.data.reading.reader import Reader
 from pipeline.data.work import in_threads
 from pipeline.errors import UserError
-from pipeline.files import flush
+from pipeline.system.files import flush
 
 SCAN_FILE = "scan.parquet"
 # A document's id is its piece's number above these bits, and its place in the piece within them.

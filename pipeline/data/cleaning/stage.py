@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from xxhash import xxh3_128_hexdigest
 
 from pipeline.console import say
-from pipeline.cores import usable_cores
 from pipeline.data import pieces as planning
 from pipeline.data.account import account, tell
 from pipeline.data.cleaning.settings import Cleaning
@@ -18,7 +17,8 @@ from pipeline.data.pieces import Piece
 from pipeline.data.reading.inputs import CLEAN_MANIFEST
 from pipeline.data.work import Share, Work
 from pipeline.errors import UserError
-from pipeline.files import WORK, claim, write_text
+from pipeline.system.cores import usable_cores
+from pipeline.system.files import WORK, claim, write_text
 
 DROPPED = "dropped"
 PART_NAMES = "part-[0-9][0-9][0-9][0-9][0-9]*.jsonl"

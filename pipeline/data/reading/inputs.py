@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pipeline.data.reading.model import FORMATS, InputFile, Reading, suffixes
 from pipeline.errors import UserError
-from pipeline.files import kind_of, read_json
+from pipeline.system.files import kind_of, read_json
 
 STANDARD_LIBRARY = "python:stdlib"
 CLEAN_MANIFEST = "manifest.json"

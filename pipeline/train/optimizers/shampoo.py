@@ -12,8 +12,8 @@ from torch import Tensor
 from pipeline.recipe.schema import Train
 from pipeline.train.optimizers.muon import look_ahead, with_unit_rows
 from pipeline.train.partition import Part, Shapes
+from pipeline.train.ranks.world import World
 from pipeline.train.rules import Held, MatrixRule
-from pipeline.train.world import World
 
 NEWEST_SHARE = 0.05
 # Added to the eigenvalues, whose mean is 1.

@@ -1,0 +1,1 @@
+"""The `tokenizer` stage, and tokenizers as the other stages use them."""

@@ -1,0 +1,1 @@
+"""A whole run: which stages it still needs, and its plan."""

@@ -1,0 +1,1 @@
+"""What every stage needs of the machine: its files, cores, devices and signals."""

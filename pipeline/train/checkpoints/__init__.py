@@ -1,0 +1,1 @@
+"""Saving, finding, checking and reading checkpoints."""

@@ -1,0 +1,1 @@
+"""A job's processes: how they start, talk, stop and fail."""
