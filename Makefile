@@ -12,7 +12,7 @@ PEERS := .peers/.installed
 INSTALL := $(BIN)/python -m pip install --quiet --use-pep517 --constraint constraints.txt
 export RECIPE MODEL PROMPT TEXT
 
-.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate install test test-slow lint bench runtimes report gpu-check gpu-race gpu-ready gpu-wheels race docs
+.PHONY: demo run plan submit clean-text tokenizer shard train export eval generate predict inspect install test test-slow lint bench bench-parts runtimes report gpu-check gpu-race gpu-ready gpu-wheels race docs
 
 demo: $(RUNTIME)
 	$(BIN)/fromzero run demo $(ARGS)
@@ -29,14 +29,17 @@ clean-text: $(RUNTIME)
 plan submit: $(RUNTIME)
 	$(BIN)/fromzero $@ "$$RECIPE" $(ARGS)
 
-report: $(RUNTIME)
-	$(BIN)/fromzero report "$$MODEL"
+inspect report: $(RUNTIME)
+	$(BIN)/fromzero $@ "$$MODEL" $(ARGS)
 
 eval: $(RUNTIME)
-	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"}
+	$(BIN)/fromzero eval "$$MODEL" $${TEXT:+--text "$$TEXT"} $(ARGS)
 
 generate: $(RUNTIME)
-	$(BIN)/fromzero generate "$$MODEL" --prompt "$$PROMPT"
+	$(BIN)/fromzero generate "$$MODEL" --prompt "$$PROMPT" $(ARGS)
+
+predict: $(RUNTIME)
+	$(BIN)/fromzero predict "$$MODEL" "$$TEXT" $(ARGS)
 
 install: $(RUNTIME)
 
@@ -57,6 +60,9 @@ docs: $(RUNTIME)
 	  printf '%s\n\n%s\n' "$$page" "$$keys" > docs/recipes.md
 
 bench: $(DEV) $(PEERS)
+	@$(BIN)/python -m benchmarks.commands $(ARGS)
+
+bench-parts: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks.data_speed
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.train_speed

@@ -11,11 +11,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from timeit import timeit
 
+from xxhash import xxh3_64_hexdigest
+
 from benchmarks.common import FROMZERO, make_shards, timed
 from pipeline.data.sharding.columns import Column, chunk_path
 from pipeline.data.sharding.encoding import MOST_SHARD_TOKENS
 from pipeline.data.sharding.shards import MANIFEST, Shards
-from pipeline.system.files import write_json
+from pipeline.system.files import size_and_checksum, write_json
 from pipeline.train.checkpoints import checkpoint
 
 ROUNDS = 3
@@ -66,7 +68,7 @@ def time_resumes(shards: Path, folder: Path) -> None:
     saved = checkpoint.newest(far)
     saved.position.step, saved.position.metrics_bytes = 1_000_000, (far / "metrics.jsonl").stat().st_size
     (saved.folder / checkpoint.STATE_FILE).write_text(saved.state.model_dump_json())
-    write_json(saved.folder / checkpoint.CHECKSUMS_FILE, {n: checkpoint.measure(saved.folder / n) for n in saved.files})
+    write_json(saved.folder / checkpoint.CHECKSUMS_FILE, {n: size_and_checksum(saved.folder / n) for n in saved.files})
     saved.folder.rename(saved.folder.with_name(checkpoint.folder_name(1_000_000)))
     os.sync()
     seconds = {10: [], 1_000_000: []}
@@ -82,14 +84,16 @@ def time_first_batch(shards: Path, folder: Path) -> None:
     """Real shards, followed by sparse ones up to a trillion tokens."""
     huge = shutil.copytree(shards, folder / "huge")
     manifest = Shards(huge).manifest.model_copy(deep=True)
-    model = manifest.shards[0]
+    model, of_zeros = manifest.shards[0], xxh3_64_hexdigest(bytes(2 * MOST_SHARD_TOKENS))
     for number in range(10**12 // MOST_SHARD_TOKENS + 1):
-        columns = model.columns | {"tokens": Column("<u2", [MOST_SHARD_TOKENS], "")}
+        columns = model.columns | {"tokens": Column("<u2", [MOST_SHARD_TOKENS], of_zeros)}
         manifest.shards.append(replace(model, path=f"sparse-{number}", columns=columns))
         for name, column in columns.items():
             chunk = chunk_path(huge / f"sparse-{number}" / name, len(column.shape))
             chunk.parent.mkdir(parents=True)
-            chunk.touch()
+            chunk.write_bytes(
+                b"" if name == "tokens" else chunk_path(shards / model.path / name, len(column.shape)).read_bytes()
+            )
             os.truncate(chunk, column.size)
     (huge / MANIFEST).write_text(manifest.model_dump_json())
     for name in (shards, huge):

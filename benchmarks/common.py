@@ -3,19 +3,22 @@
 import json
 import os
 import random
-import subprocess
 import sys
 import sysconfig
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Event, Thread
 from typing import NamedTuple
 
 import orjson
 import psutil
+
+from pipeline.data.tokenizing.sources import load_tokenizer, spell
 
 FROMZERO = [sys.executable, "-m", "pipeline"]
 PEERS = Path(__file__).parents[1] / ".peers"
@@ -30,24 +33,35 @@ class Timing(NamedTuple):
     stdout: str
 
 
-def timed(*command: object) -> Timing:
+def timed(*command: object, exit_code: int = 0) -> Timing:
+    peaks, ended = [0], Event()
+
+    def watch() -> None:
+        while not ended.wait(0.05):
+            with suppress(psutil.Error):
+                peaks.extend(each.memory_info().rss for each in [process, *process.children(recursive=True)])
+
     with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
         os.sync()  # or else a command that flushes its own files would also wait for the last one's
         start = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), stdout=stdout, stderr=stderr)
-        peak = 0
-        while True:
-            with suppress(psutil.Error):
-                peak = max(peak, *(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                exit_code = process.wait(0.1)
-                break
+        Thread(target=watch, daemon=True).start()
+        status = process.wait()
         seconds = time.perf_counter() - start
+        ended.set()
         stdout.seek(0)
         stderr.seek(0)
-        if exit_code:
+        if status != exit_code:
             raise SystemExit(f"{command} failed:\n{stderr.read()}")
-        return Timing(seconds, peak, stdout.read())
+        return Timing(seconds, max(peaks), stdout.read())
+
+
+@cache
+def source_files() -> list[Path]:
+    roots = {PEERS, *(Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib"))}
+    files = sorted({file for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES and file.is_file()})
+    random.Random(0).shuffle(files)
+    return files
 
 
 def source_texts(characters: int = 100_000) -> Iterator[str]:
@@ -56,12 +70,9 @@ def source_texts(characters: int = 100_000) -> Iterator[str]:
     Once they run out they come again with their letters exchanged, so as not to be copies. Long files are cut,
     since `datasets` fails on a record of a few hundred kilobytes.
     """
-    roots = {PEERS, *(Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib"))}
-    files = sorted({file for root in roots for file in root.rglob("*") if file.suffix in SUFFIXES and file.is_file()})
-    random.Random(0).shuffle(files)
     for shift in count():
         exchange = bytes.maketrans(LETTERS, LETTERS[shift % 26 :] + LETTERS[: shift % 26])
-        for text in (file.read_bytes().translate(exchange).decode(errors="ignore") for file in files):
+        for text in (file.read_bytes().translate(exchange).decode(errors="ignore") for file in source_files()):
             yield from (text[start : start + characters] for start in range(0, len(text), characters))
 
 
@@ -69,6 +80,17 @@ def write_corpus(path: Path, texts: Iterator[str], least_bytes: int) -> None:
     with path.open("wb") as corpus:
         while corpus.tell() < least_bytes:
             corpus.write(orjson.dumps({"text": next(texts)}) + b"\n")
+
+
+def write_gpt2(folder: Path) -> Path:
+    """Its vocabulary, also as ranks.json for tiktoken, so that no side's time holds a download."""
+    (folder := folder / "gpt2").mkdir(exist_ok=True)
+    gpt2 = load_tokenizer("gpt2")
+    gpt2.save(folder)
+    byte_of = {spell(bytes([byte])): byte for byte in range(256)}
+    tokens = sorted(vocabulary := gpt2.settings["model"]["vocab"], key=vocabulary.get)
+    (folder / "ranks.json").write_text(json.dumps([bytes(map(byte_of.get, token)).hex() for token in tokens]))
+    return folder
 
 
 def make_shards(folder: Path, vocab_size: int, corpus: object = "python:stdlib") -> Path:

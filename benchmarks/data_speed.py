@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tiktoken
 
-from benchmarks.common import DATATROVE, FROMZERO, source_texts, timed, write_corpus
+from benchmarks.common import DATATROVE, FROMZERO, source_texts, timed, write_corpus, write_gpt2
 from pipeline.data.sharding.shards import Shards
 from pipeline.data.tokenizing.bpe import SPLIT_PATTERN
 from pipeline.data.tokenizing.sampling import SAMPLE_BYTES
-from pipeline.data.tokenizing.sources import load_tokenizer, spell
+from pipeline.data.tokenizing.sources import load_tokenizer
 
 CORPUS_BYTES = 512_000_000
 # datatrove gives each file to one core.
@@ -47,17 +47,12 @@ def race(folder: Path, size: int, commands: dict[str, list]) -> None:
 
 
 def shard(folder: Path, corpus: Path) -> None:
-    """tiktoken gets GPT-2's vocabulary from a file, so that no side's time holds a download."""
-    gpt2 = load_tokenizer("gpt2")
-    gpt2.save(folder)
-    byte_of = {spell(bytes([byte])): byte for byte in range(256)}
-    tokens = sorted(vocabulary := gpt2.settings["model"]["vocab"], key=vocabulary.get)
-    (folder / "ranks.json").write_text(json.dumps([bytes(map(byte_of.get, token)).hex() for token in tokens]))
+    gpt2 = write_gpt2(folder)
     peer = sys.executable, "-m", "benchmarks.peers.datasets_map"
     commands = {
-        "shard": [*FROMZERO, "shard", corpus, "--tokenizer", folder, "--out", folder / "shard"],
-        "datasets": [*peer, corpus / "*.jsonl", folder / "ranks.json", folder / "datasets"],
-        "datatrove": [*DATATROVE, "shard", corpus, folder / "datatrove", folder / "tokenizer.json"],
+        "shard": [*FROMZERO, "shard", corpus, "--tokenizer", gpt2, "--out", folder / "shard"],
+        "datasets": [*peer, corpus / "*.jsonl", gpt2 / "ranks.json", folder / "datasets"],
+        "datatrove": [*DATATROVE, "shard", corpus, folder / "datatrove", gpt2 / "tokenizer.json"],
     }
     race(folder, CORPUS_BYTES, commands)
     ours = Shards(folder / "shard").sequence

@@ -14,7 +14,6 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
-import torch.nn.functional as F
 
 from benchmarks.common import FROMZERO, source_texts, timed
 
@@ -23,7 +22,6 @@ SMALL = ["model.layers=6", "model.width=256", "model.context=512", "tokenizer.vo
 PROMPT = "def parse_arguments(parser, values):\n    result = {}\n    for name in"
 NEW_TOKENS = 100
 CONTEXT = 512
-PEER_BATCH = 8
 ROUNDS = 3
 
 
@@ -49,23 +47,14 @@ def ours(folder: str, corpus: str) -> tuple[float, float, float]:
 
 @torch.inference_mode()
 def theirs(folder: str, corpus: str) -> tuple[float, float, float]:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from benchmarks.peers.transformers_jobs import load, summed_loss
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = load(folder)
     for parameter in model.parameters():
         parameter.sum()  # Loading is lazy, and is not what is timed.
     start = time.perf_counter()
-    texts = [json.loads(line)["text"] for line in Path(corpus).read_text().splitlines()]
-    led = [torch.tensor([tokenizer.eos_token_id, *ids]) for ids in tokenizer(texts).input_ids]
-    windows = [ids[first : first + CONTEXT + 1] for ids in led for first in range(0, len(ids) - 1, CONTEXT)]
-    windows.sort(key=len)
-    nats = 0.0
-    for first in range(0, len(windows), PEER_BATCH):
-        batch = torch.nn.utils.rnn.pad_sequence(windows[first : first + PEER_BATCH], True, padding_value=-100)
-        logits = model(batch[:, :-1].clamp(min=0), use_cache=False).logits
-        nats += F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), reduction="sum").item()
-    tokens, scored = sum(len(ids) - 1 for ids in led), time.perf_counter()
+    nats, tokens = summed_loss(model, tokenizer, corpus, CONTEXT)
+    scored = time.perf_counter()
     lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
     model.generate(**tokenizer(PROMPT, return_tensors="pt"), do_sample=True, temperature=0.8, **lengths)
     return NEW_TOKENS / (time.perf_counter() - scored), tokens / (scored - start), nats / tokens

@@ -1,5 +1,6 @@
 """Trains rustbpe on JSON Lines, and writes its tokens in hex."""
 
+import fileinput
 import json
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ import rustbpe
 
 def main(corpus: str, out: str, vocab_size: str, pattern: str) -> None:
     trainer = rustbpe.Tokenizer()
-    with Path(corpus).open("rb") as file:
-        trainer.train_from_iterator((orjson.loads(line)["text"] for line in file), int(vocab_size), pattern=pattern)
+    with fileinput.input(sorted(Path(corpus).parent.glob(Path(corpus).name)), mode="rb") as lines:
+        trainer.train_from_iterator((orjson.loads(line)["text"] for line in lines), int(vocab_size), pattern=pattern)
     Path(out).mkdir()
     ranks = {bytes(token).hex(): rank for token, rank in trainer.get_mergeable_ranks()}
     Path(out, "ranks.json").write_text(json.dumps(ranks))
