@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 BERT_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+MASK = BERT_TOKENS["mask"]
 USUAL_BEAMS = 4
 
 Objective = Literal["next_token", "pairs", "masked", "labels"]
@@ -18,6 +19,11 @@ class Traits(NamedTuple):
     fixed: dict[str, Any] = {"qkv_bias": False}  # noqa: RUF012
     usual: dict[str, Any] = {}  # noqa: RUF012
     special_tokens: tuple[str, ...] = ()
+
+    @property
+    def is_encoder(self) -> bool:
+        """Like BERT: it frames a text with [CLS] and [SEP], and its loss is not that of the whole text."""
+        return "masked" in self.objectives.values()
 
 
 TRAITS = {

@@ -14,6 +14,7 @@ from pipeline.data.sharding.examples import Examples
 from pipeline.data.sharding.shards import MANIFEST, Shards
 from pipeline.data.tokenizing.sources import load_tokenizer
 from pipeline.errors import UserError
+from pipeline.formats.names import CONFIG_FILE
 from pipeline.recipe.load import is_recipe, load_recipe
 from pipeline.recipe.schema import Recipe
 from pipeline.system.files import kind_of, read_json
@@ -35,7 +36,7 @@ def inspect(arguments: Sequence[str], texts: Sequence[str], reading: Reading, ve
         return shards.summary()
     if (
         kind_of(path) == "run"
-        or any((path / file).is_file() for file in (STATE_FILE, "config.json"))
+        or any((path / file).is_file() for file in (STATE_FILE, CONFIG_FILE))
         or ("/" in name and not path.exists())
     ):
         from pipeline.formats.locate import open_model

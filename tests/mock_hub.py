@@ -1,4 +1,4 @@
-"""The few calls of the Hugging Face hub that reading a data set needs, served on loopback from a folder."""
+"""The few calls of the Hugging Face hub that reading a data set or a model needs, served on loopback from a folder."""
 
 import json
 import re
@@ -20,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url, folder = urlsplit(self.path), self.server.folder
-        route = rf"(?:/api)?/datasets/{self.server.name}(?:/([\w-]+)/[^/]+/?(.*))?"
+        route = rf"(?:/api)?(?:/datasets)?/{self.server.name}(?:/([\w-]+)/[^/]+/?(.*))?"
         if not (found := re.fullmatch(route, unquote(url.path))):
             return self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         call, path = found[1], folder / (found[2] or "")

@@ -12,9 +12,10 @@ from support import assert_same_run, invoke, largest_difference, metrics, refusa
 
 from models.layers.head import UNSCORED
 from pipeline.data.sharding.shards import Shards
+from pipeline.evaluate.examples import bleu_split
 from pipeline.formats.locate import open_model
+from pipeline.objectives.choosing import source_for
 from pipeline.train.checkpoints.checkpoint import Origin, newest
-from pipeline.train.job import SOURCES
 from pipeline.train.ranks.world import World
 
 pytestmark = pytest.mark.xdist_group("families")
@@ -95,7 +96,7 @@ def test_a_steps_loss_and_gradient_are_the_stock_classs(runs, name, tmp_path):
     theirs, saved = stock(tmp_path)[0], newest(run)
     recipe = saved.recipe.model_copy(deep=True)
     recipe.train.micro_batch = 999
-    source = SOURCES[saved.state.model.objective](Shards(run / "shards"), recipe, World(0, 1, 0, 1), Origin())
+    source = source_for(Shards(run / "shards"), recipe, World(0, 1, 0, 1), Origin())
     ((tokens, second, third, *rest),) = source.at(8).passes
     for tensor, parameter in theirs.named_parameters():
         parameter.requires_grad_("embed_positions" not in tensor)
@@ -179,6 +180,20 @@ def test_translations_keep_their_lines_and_get_sacrebleus_scores(runs, tmp_path)
     assert figures["bleu"] == pytest.approx(sacrebleu.corpus_bleu(lines, references).score)
     assert figures["chrf"] == pytest.approx(sacrebleu.corpus_chrf(lines, references).score)
     assert figures["chrf"] > 50 and figures["bleu"] > 0 and figures["examples"] == 24
+
+
+@pytest.mark.parametrize(
+    ("reference", "output", "split"),
+    [
+        ("The old dog runs in the park.", "The old dog runs in the field.", "13a"),
+        ("一只老狗在公园里跑。", "一只老狗在田野里跑。", "zh"),
+        ("年老いた犬が公園を走っています。", "年老いた犬が野原を走っています。", "char"),
+        ("หมาแก่วิ่งในสวนสาธารณะ", "หมาแก่วิ่งในทุ่งนา", "char"),
+    ],
+)
+def test_bleu_gives_credit_in_scripts_without_spaces(reference, output, split):
+    assert bleu_split([reference]) == split
+    assert sacrebleu.corpus_bleu([output], [[reference]], tokenize=split).score > 30
 
 
 def test_a_classifiers_labels_and_scores_are_transformers_and_sklearns(runs, tmp_path):

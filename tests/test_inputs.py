@@ -10,7 +10,7 @@ import os
 import fsspec
 import pyarrow as pa
 import pytest
-from mock_hub import serving
+from mock_hub import Handler, serving
 from pyarrow import feather, parquet
 from support import AWKWARD_TEXTS, documents, dumped, fromzero, invoke, refusal, write_jsonl
 
@@ -134,3 +134,19 @@ def test_a_huge_text_file_gets_a_hint(tokenizer_folder, tmp_path, monkeypatch):
     command = "shard", tmp_path / "a.txt", "--tokenizer", tokenizer_folder, "--out", tmp_path / "out"
     assert "give --split" in invoke(*command).stderr
     assert "give --split" not in invoke(*command, "--split", "line").stderr
+
+
+@pytest.mark.parametrize("sent", [0, 0.5])
+def test_a_download_that_breaks_off_makes_no_shards(corpus, tokenizer_folder, tmp_path, monkeypatch, sent):
+    def answer(handler, status, body, headers):
+        handler.send_response(status)
+        handler.send_header("Content-Length", len(body))
+        handler.end_headers()
+        if handler.command == "GET":
+            handler.wfile.write(body[: body.rfind(b"\n", 0, int(sent * len(body))) + 1])
+
+    monkeypatch.setattr(Handler, "answer", answer)
+    with serving("lab/corpus", corpus.parent) as endpoint:
+        url, options = f"{endpoint}/lab/corpus/resolve/main/{corpus.name}", ("--tokenizer", tokenizer_folder)
+        failure = invoke("shard", url, *options, "--out", tmp_path, "--skip-bad", exit_code=1).stderr
+    assert f"{url} could not be read" in failure and not (tmp_path / "manifest.json").exists()

@@ -165,6 +165,19 @@ def test_a_small_corpus_is_regularised_and_its_repeats_capped():
     assert derived(10**10, LAPTOP)[0].model.dropout == 0
 
 
+def test_a_brief_run_of_a_large_model_is_not_mostly_evaluation():
+    large = "model.layers=30", "model.width=576", "train.tokens=24000"
+    assert derived(10**7, LAPTOP, *large)[0].train.eval_tokens < 50_000
+    assert derived(10**7, H100, *large)[0].train.eval_tokens == 1 << 20
+
+
+def test_a_gpu_is_known_by_its_whole_name():
+    known = {
+        name: replace(H100, name=name).peak_flops for name in ("NVIDIA A40", "NVIDIA RTX A4000", "NVIDIA A100-SXM4")
+    }
+    assert list(known.values()) == [150e12, None, 312e12]
+
+
 def test_the_model_grows_with_the_text_the_hardware_and_the_time():
     cases = [
         (10**6, LAPTOP),

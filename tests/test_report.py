@@ -1,6 +1,7 @@
 """Seeing how a run went: the report, scores by checkpoint, the model card and the trackers."""
 
 import json
+import re
 import shutil
 import statistics
 import struct
@@ -110,6 +111,22 @@ def test_task_scores_reach_the_report_and_a_card_that_has_no_paths(runs, tmp_pat
         assert expected in card
     assert f"{metrics(runs / 'mixed')[-1]['val_bpb']:.4f}" in card
     assert all(runs.parent.name.encode() not in path.read_bytes() for path in (tmp_path / "export").iterdir())
+
+
+def test_a_model_that_is_no_run_is_compared_on_the_runs_own_text(runs, tmp_path):
+    """The run's own export must get the run's own figures."""
+    run, model = shutil.copytree(runs / "mixed", tmp_path / "run"), tmp_path / "model"
+    invoke("export", run, "--out", model)
+    ours, theirs = report("eval", run, model)["models"]
+    assert theirs == pytest.approx(ours | {"model": str(model)})
+    (tmp_path / "exam.jsonl").write_text('{"query": "Ada", "choices": ["paints", "zzz"], "gold": 0}\n' * 2)
+    result = invoke("eval", model, run, "--tasks", tmp_path / "exam.jsonl")
+    assert len(result.stdout.splitlines()) == 3 and "it/s" not in result.stderr
+    page = Page(run, model, "--out", tmp_path / "a.html")
+    assert page.text.count(f"{metrics(run)[-1]['val_bpb']:.4f}") == 2 and page.text.count(HOSTILE) == 2
+    assert re.search(r"exam\s*acc\s*(\d) at step 20\s*\1\s", page.text)
+    assert (tmp_path / "a.html").read_text().count("stroke-dasharray") == 4
+    assert "another task or tokenizer" in refusal("report", runs / "wider", model, "--out", tmp_path / "b.html")
 
 
 def test_tensorboard_reads_one_curve_across_a_resume(runs):

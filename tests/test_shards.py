@@ -1,5 +1,6 @@
 import os
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import tokenizers
 import zarr
 from support import (
     AWKWARD_TEXTS,
+    TINY,
     documents,
     dumped,
     fromzero,
@@ -14,6 +16,7 @@ from support import (
     invoke,
     refusal,
     report,
+    settings,
     shared_file,
     snapshot,
     write_jsonl,
@@ -22,6 +25,11 @@ from support import (
 from pipeline.data import holdout
 from pipeline.data.corpus import VAL
 from pipeline.data.sharding.shards import Shards
+from pipeline.errors import UserError
+from pipeline.objectives.choosing import source_for
+from pipeline.recipe.load import load_recipe
+from pipeline.run.prepare import plan_run
+from pipeline.train.ranks.world import World
 
 
 def training_text(shards):
@@ -160,6 +168,16 @@ def test_damaged_shards_are_refused(shards_folder, tmp_path, damage, problem):
     damage(copy / "shard-00000" / "tokens" / "c" / "0")
     assert problem in refusal("inspect", copy, "--verify")
     assert problem in refusal("train", f"data.train={copy}", f"out={tmp_path / 'run'}")
+
+
+def test_damage_in_large_shards_stops_training(shards_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.data.sharding.shards.CHECKSUMMED_BYTES", 0)
+    chunk = shutil.copytree(shards_folder, tmp_path / "copy") / "shard-00000" / "tokens" / "c" / "0"
+    chunk.write_bytes(chunk.read_bytes()[2:] + b"\0\0")
+    plan = plan_run(load_recipe(settings(TINY, {"data.train": tmp_path / "copy", "out": tmp_path / "run"})))
+    source = source_for(Shards(plan.shards), plan.recipe, World(0, 1, 0, 1), plan.origin)
+    with pytest.raises(UserError, match="does not match its checksum"):
+        list(islice(source.starting_at(1), 20_000))
 
 
 def test_shards_from_another_tokenizer_are_refused(shards_folder, tmp_path):

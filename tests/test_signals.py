@@ -3,10 +3,11 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 from jobs import FORKED, FROMZERO, TORCHRUN, free_port, plant, running, steps_logged
-from support import BIN, TINY, settings
+from support import BIN, ROOT, TINY, settings
 
 from pipeline.train.checkpoints.checkpoint import newest
 
@@ -15,6 +16,13 @@ LAUNCHERS = {
     "bare": lambda: [*FROMZERO, "train"],
     "run": lambda: [*FROMZERO, "run", "train.ranks=2"],
     "torchrun": lambda: [*TORCHRUN, *FROMZERO, "train"],
+    "script": lambda: [
+        "env",
+        f"PATH={BIN}:{os.environ['PATH']}",
+        "NODES=1",
+        "RANKS_PER_NODE=2",
+        ROOT / "launch" / "torchrun.sh",
+    ],
     "deepspeed": lambda: [
         *(BIN / "deepspeed", "--num_accelerators=2", f"--master_port={free_port()}", "--no_python"),
         *(*FROMZERO, "train"),
@@ -42,7 +50,7 @@ def assert_stopped_well(job, run):
     [
         ("bare", "SIGINT", True),
         ("run", "SIGUSR1", False),
-        pytest.param("run", "SIGINT", True, marks=SLOW),
+        pytest.param("script", "SIGINT", True, marks=SLOW),
         pytest.param("run", "SIGKILL", False, marks=SLOW),
         pytest.param("torchrun", "SIGTERM", False, marks=SLOW),
         pytest.param("torchrun", "SIGUSR1", False, marks=SLOW),
@@ -58,8 +66,19 @@ def test_a_signal_under_each_launcher(recipe, tmp_path, launcher, name, to_group
         assert_stopped_well(job, tmp_path / "run")
         if launcher != "torchrun":
             assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}
-        if launcher in ("bare", "run") and name != "SIGKILL":
+        if launcher in ("bare", "run", "script") and name != "SIGKILL":
             assert job.wait() == 75 and job.printed.splitlines()[-1].startswith(f"Stopped by {name}")
+
+
+@SLOW
+def test_run_waits_for_a_save_longer_than_torchrun_would(recipe, tmp_path):
+    with running(*LAUNCHERS["run"](), *recipe) as job:
+        job.reach(lambda: steps_logged(tmp_path / "run") > 2)
+        (rank := job.process.children()[-1]).suspend()
+        os.kill(job.pid, signal.SIGTERM)
+        time.sleep(33)
+        rank.resume()
+        assert_stopped_well(job, tmp_path / "run")
 
 
 @pytest.mark.parametrize("moment", ["evaluation", "save"])

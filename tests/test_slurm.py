@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -93,6 +95,16 @@ class TestOnSlurm:
         train_all([[*recipe, f"out={tmp_path / 'torchrun'}"]], ranks=2)
         assert newest(tmp_path / "srun").state.ranks == 2
         assert_same_run(tmp_path / "srun", tmp_path / "torchrun")
+
+    def test_an_interactive_shell_is_no_rank_and_leaves_no_trace_in_the_jobs_that_it_starts(self, cluster, tmp_path):
+        (tmp_path / "size.py").write_text(
+            "import sys\nfrom pipeline.cluster import slurm\n"
+            "print(sys.argv[1], slurm.task_as_rank().get('WORLD_SIZE'), 'SLURM_PTY_PORT' in slurm.outside_this_job())"
+        )
+        ask = f"{sys.executable} {tmp_path / 'size.py'}"
+        typed = f"{ask} shell </dev/null; srun --overlap --ntasks=2 {ask} task"
+        printed = spawn("script", "-qec", f"srun --ntasks=2 --pty bash -c '{typed}'", "/dev/null", input="").stdout
+        assert re.findall(r"\w+ \w+ False", printed) == ["shell None False", *["task 2 False"] * 2], printed
 
     def test_raw_text_reaches_an_export_through_pre_emption_and_the_time_limit(self, cluster, tmp_path):
         (folder := tmp_path / """a b $HOME $(touch x) "c" 'd' #e""").mkdir()

@@ -1,11 +1,24 @@
 import json
+import os
 
 import pytest
 import tiktoken
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from support import AWKWARD_TEXTS, documents, hub_file, invoke, read_jsonl, refusal, report, shared_file, write_jsonl
+from mock_hub import serving
+from support import (
+    AWKWARD_TEXTS,
+    documents,
+    fromzero,
+    hub_file,
+    invoke,
+    read_jsonl,
+    refusal,
+    report,
+    shared_file,
+    write_jsonl,
+)
 from tiktoken_ext import openai_public
 
 from pipeline.data.corpus import Corpus
@@ -174,3 +187,20 @@ def test_a_missing_or_broken_tokenizer_is_named(corpus, tmp_path):
     for name, cause in ((tmp_path, "no tokenizer.json"), (tmp_path / "broken.json", "is not a tokenizer.json")):
         assert cause in refusal("shard", corpus, "--tokenizer", name, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_a_hub_file_that_cannot_be_fetched_is_not_taken_for_absent(corpus, tmp_path, has_config):
+    invoke("tokenizer", corpus, "--out", tmp_path / "hub", "--vocab-size", 300, "--special", "<eos> </s>")
+    (config := tmp_path / "hub" / "tokenizer_config.json").write_text('{"eos_token": "<eos>"}')
+    if not has_config:
+        config.unlink()
+    with serving("lab/words", tmp_path / "hub") as endpoint:
+        online = os.environ | {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path / "cache")}
+        first = fromzero("inspect", "lab/words", "--text", corpus, env=online).stdout
+    assert ("<eos>" if has_config else "</s>") in first
+    for cached in tmp_path.glob("cache/hub/*/snapshots/*/tokenizer_config.json"):
+        cached.unlink()
+    offline = online | {"HF_HUB_OFFLINE": "1"}
+    again = fromzero("inspect", "lab/words", "--text", corpus, env=offline, exit_code=2 * has_config)
+    assert "Check the name, the network" in again.stderr if has_config else again.stdout == first

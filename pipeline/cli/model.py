@@ -47,7 +47,7 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
 
 
 @click.command("eval", epilog=MODEL_HELP)
-@click.argument("model", type=NAME)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=NAME)
 @click.option("--text", "texts", multiple=True, metavar="INPUT", type=NAME, help="[default: the run's held-out text]")
 @click.option("--source", help="For a translator: a file of sources or, with --text, their field.")
 @click.option("--target", help="Likewise, their right translations.")
@@ -63,36 +63,41 @@ def export(model: str, out: Path, form: str | None, dtype: str | None, as_json: 
 @click.option("--all", "every_checkpoint", is_flag=True, help="Score each checkpoint of a run that is not yet scored.")
 @reading_options
 @json_option
-def evaluate(model: str, tasks: tuple[str, ...], every_checkpoint: bool, as_json: bool, **settings: Any) -> None:
-    """Measure loss on text, BLEU on pairs, or accuracy on labels and tasks."""
+def evaluate(
+    models: tuple[str, ...], tasks: tuple[str, ...], every_checkpoint: bool, as_json: bool, **settings: Any
+) -> None:
+    """Measure loss on text, BLEU on pairs, or accuracy on labels and tasks. Several models are put side by side."""
+    if every_checkpoint and len(models) > 1:
+        raise click.UsageError("--all takes one run.")
     if bool(settings["source"]) != bool(settings["target"]):
         raise click.UsageError("Give both --source and --target.")
 
     from pipeline.evaluate import command
 
     names = tuple(name for given in tasks for name in ([given] if Path(given).is_file() else given.split(",")) if name)
-    result = command.evaluate(model, command.Exam(tasks=names, **settings), every_checkpoint)
+    result = command.evaluate(models, command.Exam(tasks=names, **settings), every_checkpoint)
     show(result if as_json else with_tasks_spread(result), as_json)
 
 
 def with_tasks_spread(result: dict[str, Any]) -> dict[str, Any]:
     """For a table."""
-    if "checkpoints" in result:
-        rows = (
-            {name: row[name] for name in row if name not in ("labels", "signature")} for row in result["checkpoints"]
-        )
-        return {"checkpoints": list(map(with_tasks_spread, rows))}
+    for listing in result.keys() & {"checkpoints", "models"}:
+        rows = ({name: row[name] for name in row if name not in ("labels", "signature")} for row in result[listing])
+        return {listing: list(map(with_tasks_spread, rows))}
     tasks = result.pop("tasks", {})
     return result | {f"{task} {name}": tasks[task][name] for task in tasks for name in tasks[task]}
 
 
 @click.command()
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=NAME)
+@click.argument("runs", metavar="RUN... [MODEL]...", nargs=-1, required=True, type=NAME)
 @click.option("--out", type=PATH, help="[default: report.html in the run or, for several, here]")
 @click.option("--prompt", "prompts", multiple=True, help="For the samples.  [default: the recipe's `sample`]")
 @json_option
 def report(runs: tuple[str, ...], out: Path | None, prompts: tuple[str, ...], as_json: bool) -> None:
-    """Write one HTML page of plots, scores and samples, with runs side by side."""
+    """Write one HTML page of plots, scores and samples, with runs side by side.
+
+    A MODEL that is no run, such as the one that a run started from, is scored on the first run's held-out text.
+    """
     from pipeline.report.page import write_report
 
     show({"out": str(write_report(runs, out, prompts))}, as_json)

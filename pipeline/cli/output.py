@@ -24,11 +24,16 @@ def show(report: dict[str, Any], as_json: bool) -> None:
 
 
 def show_table(rows: list[dict[str, Any]]) -> None:
-    cells = ([f"{value:.2%}" if name == "share" else readable(value) for name, value in row.items()] for row in rows)
-    lines = [list(rows[0]), *cells]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    cells = ([cell(name, row.get(name, "")) for name in names] for row in rows)
+    lines = [names, *cells]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *others in lines:
         click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+
+
+def cell(name: str, value: Any) -> str:
+    return f"{value:.2%}" if name == "share" else f"{value:.2f}" if name.endswith("_gib") else readable(value)
 
 
 def readable(value: Any) -> str:

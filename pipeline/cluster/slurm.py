@@ -4,13 +4,24 @@ import os
 import re
 import time
 
+import psutil
+
 FIRST_PORT, PORTS = 20_000, 10_000  # below those that the kernel hands out
+OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS$|JWT$)")
+
+
+def outside_this_job() -> dict[str, str]:
+    """The environment for sbatch. From inside a job, it would hand that job's memory, cores and end to the new one."""
+    if "SLURM_JOB_ID" not in os.environ:
+        return dict(os.environ)
+    return {name: value for name, value in os.environ.items() if not OF_A_JOB.match(name)}
 
 
 def task_as_rank() -> dict[str, str]:
     """torchrun's variables, for a task that srun started. A batch script or an interactive shell is not one."""
     given = os.environ
-    if "SLURM_STEP_NUM_TASKS" not in given or "SLURM_PTY_PORT" in given:
+    # The tasks of an srun that is typed into such a shell inherit its port, but not its terminal.
+    if "SLURM_STEP_NUM_TASKS" not in given or ("SLURM_PTY_PORT" in given and psutil.Process().terminal()):
         return {}
     step = 16 * int(given["SLURM_JOB_ID"]) + int(given["SLURM_STEP_ID"])
     return {

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from pipeline.cluster.slurm import outside_this_job
 from pipeline.console import say
 from pipeline.data.corpus import Corpus
 from pipeline.data.pieces import pieces_of
@@ -103,7 +104,8 @@ def jobs_of(recipe: Recipe, corpus: Corpus, recipe_file: Path) -> Iterator[Job]:
             yield Job("scan", until("clean"), parts)
             yield Job("match", until("clean", "--match"))
             yield Job("clean", until("clean"), parts)
-        yield Job("tokenizer", until("tokenizer"))
+        if recipe.clean.enabled or not (recipe.tokenizer.name or recipe.model.init_from):  # or else `submit` does it
+            yield Job("tokenizer", until("tokenizer"))
         yield Job("shard", until("shard"), parts)
         yield Job("manifest", until("shard"))
     yield Job("train", [["train", str(recipe_file)]])
@@ -183,7 +185,7 @@ def chain(scripts: list[Path]) -> list[str]:
 
 
 def call(*command: str) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, env=outside_this_job())
     if result.returncode:
         raise UserError(f"`{shlex.join(command)}` failed: {result.stderr.strip()}. Check the recipe's slurm section.")
     return result.stdout

@@ -103,7 +103,7 @@ class Work:
         mine = [read_json(self.folders[piece.number] / RESULT_FILE) for piece in filter(share.includes, self.pieces)]
         figures = account(planning.total_counts(mine))
         tell(figures)
-        say("This part is done. Once they all are, run the same command without --part.")
+        say("This part is done. Once they all are, the same command without --part ends the stage.")
         return self.standing() | figures
 
     def hand_over(self) -> list[Path]:

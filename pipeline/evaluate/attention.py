@@ -62,6 +62,8 @@ def spelled(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
 @torch.inference_mode()
 def attention_maps(stored: StoredModel, text: str, target: str | None) -> list[Map]:
     tokenizer, objective = stored.tokenizer, stored.config.objective
+    if target is not None:
+        stored.require("--target", "pairs")
     special = {"next_token": int(stored.config.start_id is not None), "pairs": 1}.get(objective, 2)
     most = min(MOST_TOKENS, stored.config.max_context if objective == "next_token" else stored.config.context)
     if (longest := special + max(len(tokenizer.encode(each)) for each in (text, target or ""))) > most:
@@ -73,10 +75,6 @@ def attention_maps(stored: StoredModel, text: str, target: str | None) -> list[M
         sampling = Sampling(max_tokens=most - 1, beams=USUAL_BEAMS)
         own = translator.translate([source], sampling, 1)[0].ids if target is None else tokenizer.encode(target)
         sides = {"source": source.tolist(), "own": [tokenizer.end_id, *own]}
-    elif target is not None:
-        raise UserError(
-            f"--target is for an encoder-decoder, and this is a {stored.config.family} model. Leave it out."
-        )
     elif objective == "next_token":
         model, sides = (writer := Writer(stored)).model, {"own": writer.ids_of(text)}
     else:

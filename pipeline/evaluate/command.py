@@ -1,6 +1,6 @@
-"""The `eval` command: text, tasks or both, on one model or on each checkpoint of a run."""
+"""The `eval` command: text, tasks or both, on one model, on several side by side, or on each checkpoint of a run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +10,15 @@ from pipeline.console import say
 from pipeline.data.reading.inputs import Inputs, find_aligned, find_inputs
 from pipeline.data.reading.model import Reading
 from pipeline.errors import UserError
-from pipeline.evaluate import examples, masked, scores, text
+from pipeline.evaluate import examples, masked, text
+from pipeline.evaluate.scores import Scorecard
 from pipeline.evaluate.task_files import is_task_file
 from pipeline.formats.locate import open_model
 from pipeline.formats.stored import StoredModel, from_checkpoint
 from pipeline.recipe.load import folder_of
 from pipeline.system.extras import require_extra
-from pipeline.train.checkpoints.checkpoint import Damaged, measure, newest_first
+from pipeline.system.files import size_and_checksum
+from pipeline.train.checkpoints.checkpoint import Damaged, newest_first
 
 FOR_SOME_MODELS = {
     "source": ["pairs"],
@@ -25,6 +27,9 @@ FOR_SOME_MODELS = {
     "context": ["next_token", "masked"],
     "stride": ["next_token"],
 }
+
+# Of an exam: its kind, what decides its result, and the way to get that from a model and its host.
+Part = tuple[str, object, Callable[[StoredModel, StoredModel], dict[str, Any]]]
 
 
 class Exam(NamedTuple):
@@ -48,8 +53,10 @@ def inputs_of(exam: Exam) -> Inputs:
     return find_inputs(exam.texts, exam.reading._replace(field=field, target=exam.target, label=exam.label))
 
 
-def score_inputs(exam: Exam, found: Inputs, stored: StoredModel) -> dict[str, Any]:
-    """Each kind of model has figures of its own."""
+def score_inputs(exam: Exam, found: Inputs, stored: StoredModel, host: StoredModel) -> dict[str, Any]:
+    """Each kind of model has figures of its own. With no inputs, one that is no run gets its host's held-out text."""
+    if not (found.files or found.shard_folders):
+        found = Inputs([], [text.own_shards(stored if stored.checkpoint else host)])
     for option, objectives in FOR_SOME_MODELS.items():
         if getattr(exam, option):
             stored.require(f"--{option}", *objectives)
@@ -61,8 +68,7 @@ def score_inputs(exam: Exam, found: Inputs, stored: StoredModel) -> dict[str, An
     return text.evaluate(stored, found, context, exam.stride)
 
 
-def parts_of(exam: Exam) -> Iterator[tuple[str, object, Callable[[StoredModel], dict[str, Any]]]]:
-    """Each part's kind, what decides its result, and the way to get that."""
+def parts_of(exam: Exam) -> Iterator[Part]:
     if exam.texts or exam.source or not exam.tasks:
         found = inputs_of(exam)
         yield "text", (repr(found), exam.context, exam.stride, exam.beams), partial(score_inputs, exam, found)
@@ -70,33 +76,49 @@ def parts_of(exam: Exam) -> Iterator[tuple[str, object, Callable[[StoredModel], 
         require_extra("eval", "lm_eval", "--tasks")
         from pipeline.evaluate.tasks import run_tasks
 
-        files = [measure(Path(name)) for name in exam.tasks if is_task_file(name) and Path(name).is_file()]
+        files = [size_and_checksum(Path(name)) for name in exam.tasks if is_task_file(name) and Path(name).is_file()]
         options: dict[str, Any] = {"names": exam.tasks, "limit": exam.limit, "shots": exam.shots}
-        yield "tasks", (options, files), partial(run_tasks, **options)
+        yield "tasks", (options, files), lambda stored, _: run_tasks(stored, **options)
 
 
-def evaluate(model: str, exam: Exam, every_checkpoint: bool) -> dict[str, Any]:
-    parts = list(parts_of(exam))
+def evaluate(names: Sequence[str], exam: Exam, every_checkpoint: bool) -> dict[str, Any]:
+    if every_checkpoint:
+        return evaluate_checkpoints(names[0], exam)
+    parts, models = list(parts_of(exam)), list(map(open_model, names))
+    if len(models) == 1:
+        return sit(exam, parts, models[0], models[0], anew=True)
+    if not exam.context and not any(each.config.reads_examples for each in models):
+        exam = exam._replace(context=min(text.context_for(each, None, exam.stride) for each in models))
+        parts = list(parts_of(exam))
+    host = next((each for each in models if each.checkpoint), models[0])
+    named = zip(names, models, strict=True)
+    return {"models": [{"model": name} | sit(exam, parts, each, host, anew=True) for name, each in named]}
+
+
+def sit(exam: Exam, parts: list[Part], stored: StoredModel, host: StoredModel, anew: bool) -> dict[str, Any]:
+    """The scores are kept in the model's run or, if it has none, in its host's."""
+    card = stored.checkpoint and Scorecard.of(stored.checkpoint)
+    if host.checkpoint and stored.folder:
+        card = Scorecard.of_guest(host.checkpoint.run, stored.folder)
     note = f" (first {exam.limit})" * bool(exam.limit) + f" ({exam.shots} shots)" * (exam.shots is not None)
+    figures: dict[str, Any] = {}
+    for kind, question, answer in parts:
+        work = partial(answer, stored, host)
+        result = card.answer(question, kind, work, note, anew) if card else work()
+        figures |= result if kind == "text" else {"tasks": result}
+    return figures
 
-    def sit(stored: StoredModel) -> dict[str, Any]:
-        figures: dict[str, Any] = {}
-        for kind, question, answer in parts:
-            result = scores.recall(stored.checkpoint, question) if every_checkpoint and stored.checkpoint else None
-            if result is None:
-                scores.remember(stored.checkpoint, question, kind, result := answer(stored), note)
-            figures |= result if kind == "text" else {"tasks": result}
-        return figures
 
-    if not every_checkpoint:
-        return sit(open_model(model))
+def evaluate_checkpoints(model: str, exam: Exam) -> dict[str, Any]:
+    parts = list(parts_of(exam))
     checkpoints = list(newest_first(folder_of(model)))[::-1]
     if not checkpoints:
         raise UserError(f"--all needs a run with checkpoints, and {model} has none.")
     rows = []
     for checkpoint in checkpoints:
         try:
-            rows.append({"step": checkpoint.position.step} | sit(from_checkpoint(checkpoint)))
+            stored = from_checkpoint(checkpoint)
+            rows.append({"step": checkpoint.position.step} | sit(exam, parts, stored, stored, anew=False))
         except Damaged as damage:
             say(f"Passing over {checkpoint.folder}: {damage.problem}.")
     return {"checkpoints": rows}

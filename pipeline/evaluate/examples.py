@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pipeline.data.account import account, tell
+from pipeline.data.cleaning.words import character_codes
 from pipeline.data.reading.inputs import Inputs
 from pipeline.data.reading.model import InputFile, Reading
 from pipeline.data.reading.reader import Reader, unit_of, whole
@@ -22,6 +23,7 @@ from pipeline.formats.stored import StoredModel
 from pipeline.objectives.heldout import moved
 
 TRANSLATED_AT_ONCE = 32
+FIRST_IDEOGRAPH = 0x3400
 
 
 def as_in_training(file: InputFile, stored: StoredModel) -> InputFile:
@@ -48,10 +50,6 @@ def examples_of(stored: StoredModel, found: Inputs) -> Iterator[tuple[Example, s
             raise unseen(str(example.label), labels, where)
         return example
 
-    def encoded(texts: list[str]) -> list[np.ndarray]:
-        ids, offsets = tokenizer.encode_all(texts)
-        return np.split(ids.astype(np.int64), offsets[1:-1])
-
     for shards in shards_to_score(stored, found, stored.config.objective):
         held = Examples(shards)
         for example in (held[number] for source in shards.scored_sources for number in held.heldout(source)):
@@ -62,14 +60,11 @@ def examples_of(stored: StoredModel, found: Inputs) -> Iterator[tuple[Example, s
     files = [as_in_training(file, stored) for file in found.files]
     reader = Reader(list(map(whole, files)))
     for passages in reader:
+        ids = tokenizer.encode_each(passages.texts)
         if passages.targets:
-            yield from zip(
-                map(Example, encoded(passages.texts), encoded(passages.targets)), passages.targets, strict=True
-            )
-        for ids, label, (index, line) in zip(
-            encoded(passages.texts) if labels else (), passages.labels, passages.places, strict=False
-        ):
-            yield known(Example(ids, label=label), f"{files[index].path}, {unit_of(files[index])} {line + 1}"), ""
+            yield from zip(map(Example, ids, tokenizer.encode_each(passages.targets)), passages.targets, strict=True)
+        for own, label, (index, line) in zip(ids, passages.labels, passages.places, strict=False):
+            yield known(Example(own, label=label), f"{files[index].path}, {unit_of(files[index])} {line + 1}"), ""
     if files:
         tell(account(reader.counts, found.left_out))
 
@@ -82,20 +77,30 @@ def evaluate(stored: StoredModel, found: Inputs, beams: int) -> dict[str, Any]:
     return figures | {"examples": len(examples)}
 
 
+def bleu_split(references: list[str]) -> str:
+    """sacrebleu's usual split is at spaces, and would take a sentence of Chinese or Thai for one word."""
+    codes = np.frombuffer("".join(references).encode("utf-32-le"), np.uint32)
+    unspaced = codes[character_codes().take(codes) % 2 == 1]
+    if len(unspaced) <= len(codes) / 4:
+        return "13a"
+    return "zh" if np.mean(unspaced >= FIRST_IDEOGRAPH) > 0.9 else "char"
+
+
 def translate(stored: StoredModel, examples: list[Example], references: list[str], beams: int) -> dict[str, Any]:
     from sacrebleu import BLEU, CHRF
 
     translator = Translator(stored)
     model, framing = translator.model, translator.framing
-    held = framing.heldout(examples)
-    cut = framing.cut
+    pairs = list(map(framing.frame, examples))
+    held = framing.held(pairs)
     with torch.inference_mode():
         batches = held.batches(BATCH_TOKENS[model.device.type])
         score = held.score(sum(model(*moved(batch, model.device)).item() for batch in batches))
     sampling = Sampling(temperature=0, max_tokens=stored.config.context, beams=beams)
-    sources = [framing.frame(example).source for example in examples]
-    outputs = [each.text for each in translator.translate(sources, sampling, TRANSLATED_AT_ONCE)]
-    bleu = BLEU(force=True)
+    outputs = [
+        each.text for each in translator.translate([each.source for each in pairs], sampling, TRANSLATED_AT_ONCE)
+    ]
+    bleu = BLEU(force=True, tokenize=bleu_split(references))
     figures = {
         "bleu": bleu.corpus_score(outputs, [references]).score,
         "chrf": CHRF().corpus_score(outputs, [references]).score,
@@ -105,7 +110,7 @@ def translate(stored: StoredModel, examples: list[Example], references: list[str
         "bpb": score.bpb,
         "beams": beams,
         "signature": str(bleu.get_signature()),
-        "cut": cut,
+        "cut": framing.cut,
     }
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any, cast
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -28,8 +27,7 @@ def parts_of(stored: StoredModel, found: Inputs) -> Iterator[list[NDArray]]:
         yield from (list(shards.heldout_documents(source)) for source in shards.scored_sources)
     reader = Reader(list(spans_of(found.files)))
     for passages in reader:
-        ids, offsets = stored.tokenizer.encode_all(passages.texts)
-        yield np.split(ids, offsets[1:-1])
+        yield stored.tokenizer.encode_each(passages.texts)
     if found.files:
         tell(account(reader.counts, found.left_out))
 

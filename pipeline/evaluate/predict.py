@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from models import bert
-from models.traits import BERT_TOKENS
+from models.traits import MASK
 from pipeline.data.reading.inputs import find_inputs
 from pipeline.data.reading.model import FORMATS, Reading, suffixes
 from pipeline.data.reading.reader import Reader, whole
@@ -20,8 +20,6 @@ from pipeline.evaluate.text import BATCH_TOKENS
 from pipeline.formats.stored import StoredModel
 from pipeline.objectives.framing import LabelFraming
 from pipeline.objectives.heldout import groups, lengths_of, moved, stacked
-
-MASK = BERT_TOKENS["mask"]
 
 
 class Predictor:

@@ -1,11 +1,11 @@
 """`eval --tasks`: our models under lm-evaluation-harness."""
 
+import io
 import logging
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import cached_property
+from functools import cached_property, partialmethod
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lm_eval import evaluator
 from lm_eval.api.model import TemplateLM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+from tqdm import tqdm
 
 from pipeline.console import progress
 from pipeline.errors import UserError
@@ -48,6 +49,9 @@ class HarnessModel(TemplateLM):
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: Any) -> list[int]:
         has_start = self.stored.config.start_id is not None and add_special_tokens is not False
         return [self.stored.lead_id] * has_start + self.stored.tokenizer.encode(string)
+
+    def loglikelihood(self, requests: list[Any], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
+        return super().loglikelihood(requests, disable_tqdm=True)
 
     @torch.inference_mode()
     def _loglikelihood_tokens(self, requests: list[Any], **options: Any) -> list[tuple[float, bool]]:
@@ -106,6 +110,7 @@ def run_tasks(stored: StoredModel, names: Sequence[str], limit: int | None, shot
     """Each task's metrics, by its name."""
     stored.require("--tasks", "next_token")
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    tqdm.__init__ = partialmethod(tqdm.__init__, disable=True)
     evaluator.get_git_commit_hash = lambda: None  # Outside a repository, git would print an error.
     own = [name for name in names if not is_task_file(name)]
     manager = TaskManager(include_defaults=bool(own))  # Its index of built-in tasks takes seconds.
@@ -113,7 +118,7 @@ def run_tasks(stored: StoredModel, names: Sequence[str], limit: int | None, shot
         raise UserError(f"{unknown[0]!r} is no task, and no .yaml or .jsonl file. `lm_eval ls tasks` lists the tasks.")
     tasks = [name if name in own else task_of(name) for name in names]
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(io.StringIO()):
             results = evaluator.simple_evaluate(
                 HarnessModel(stored),
                 tasks=tasks,

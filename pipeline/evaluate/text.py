@@ -35,8 +35,7 @@ def context_for(stored: StoredModel, context: int | None, stride: int | None) ->
 
 
 def shards_to_score(stored: StoredModel, found: Inputs, kind: str) -> Iterator[Shards]:
-    """The folders among the inputs or, with no inputs, the run's own."""
-    for shards in map(Shards, found.shard_folders or ([] if found.files else [own_shards(stored)])):
+    for shards in map(Shards, found.shard_folders):
         shards.require_tokenizer(stored.tokenizer)
         if shards.kind != kind:
             raise UserError(
@@ -77,7 +76,7 @@ def evaluate(stored: StoredModel, found: Inputs, context: int, stride: int | Non
 
 def own_shards(stored: StoredModel) -> Path:
     if stored.checkpoint is None:
-        raise UserError("Only a run has held-out text of its own. Name some with --text.")
+        raise UserError("Only a run has held-out text of its own. Name some with --text, or name a run too.")
     folder, recipe = stored.checkpoint.run / "shards", stored.checkpoint.recipe
     if not folder.is_dir():
         folder = shards_folder(recipe, find_corpus(recipe))
@@ -90,10 +89,10 @@ def text_parts(reader: Reader, tokenizer: Tokenizer, windowing: Windowing) -> It
     """The text a few megabytes at a time. A document that spans several parts gets the windows of the whole."""
     unfinished = None
     for passages in reader:
-        ids, offsets = tokenizer.encode_all(passages.texts)
+        documents = tokenizer.encode_each(passages.texts)
         if unfinished:
-            windows = list(windowing.cut(Window(np.concatenate([unfinished.ids, ids]), unfinished.given)))
+            windows = list(windowing.cut(Window(np.concatenate([unfinished.ids, *documents]), unfinished.given)))
         else:
-            windows = [window for each in np.split(ids, offsets[1:-1]) for window in windowing.of_document(each)]
+            windows = [window for each in documents for window in windowing.of_document(each)]
         unfinished = windows.pop() if windows and not passages.ends else None
         yield HeldOut(windows, sum(map(len, passages.encoded)))

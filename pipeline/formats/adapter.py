@@ -9,8 +9,8 @@ import torch
 from pipeline.errors import UserError
 from pipeline.formats import hub, huggingface
 from pipeline.formats.card import model_card
-from pipeline.formats.importing import CONFIG_FILE, read_config
-from pipeline.formats.names import family_of, links
+from pipeline.formats.importing import read_config
+from pipeline.formats.names import CONFIG_FILE, family_of, links
 from pipeline.formats.stored import StoredModel
 from pipeline.recipe.adapters import adaptable
 from pipeline.system.files import claim, write_json, write_text

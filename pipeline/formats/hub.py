@@ -1,11 +1,10 @@
 """Downloads a model from the Hugging Face hub: its settings, its tokenizer and its safetensors, and nothing else."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from pipeline.data.tokenizing import tokenizer
-from pipeline.errors import UserError
+from pipeline.formats.names import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 SHORT_NAMES = {"gpt2": "openai-community/gpt2"}
@@ -18,29 +17,16 @@ def is_on_hub(name: str) -> bool:
 
 def download(name: str) -> Path:
     """Returns its folder in the hub's cache. A model that we cannot run is refused before its weights are fetched."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
-
-    from pipeline.formats.importing import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, read_config, weight_files
+    from pipeline.formats.importing import read_config, weight_files
+    from pipeline.system.hub_files import Snapshot, explaining_hub
 
     repository, _, revision = SHORT_NAMES.get(name, name).partition("@")
-    try:
-        folder = Path(hf_hub_download(repository, CONFIG_FILE, revision=revision or None)).parent
-
-        def fetch(file: str) -> bool:
-            with suppress(EntryNotFoundError):
-                hf_hub_download(repository, file, revision=folder.name)
-            return (folder / file).is_file()
-
-        read_config(folder, name)
+    with explaining_hub(f"There is no model at {name}, and the hub gave none by that name"):
+        snapshot = Snapshot(repository, CONFIG_FILE, revision or None)
+        read_config(snapshot.folder, name)
         for file in (tokenizer.TOKENIZER_FILE, tokenizer.CONFIG_FILE):
-            fetch(file)
-        if not fetch(WEIGHTS_FILE) and fetch(INDEX_FILE):
-            for file in weight_files(folder):
-                hf_hub_download(repository, file, revision=folder.name)
-    except (OSError, ValueError, EntryNotFoundError, HfHubHTTPError) as error:
-        raise UserError(
-            f"There is no model at {name}, and the hub gave none by that name ({type(error).__name__}). "
-            "Check the name, the network and, for a gated model, `hf auth login`."
-        ) from None
-    return folder
+            snapshot.fetch(file)
+        if not snapshot.fetch(WEIGHTS_FILE) and snapshot.fetch(INDEX_FILE):
+            for file in weight_files(snapshot.folder):
+                snapshot.fetch(file)
+    return snapshot.folder

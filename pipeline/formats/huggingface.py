@@ -13,12 +13,21 @@ from torch import Tensor
 
 import models
 from models.config import ModelConfig
-from models.traits import BERT_TOKENS, USUAL_BEAMS
+from models.traits import BERT_TOKENS, USUAL_BEAMS, traits_of
 from pipeline.data.tokenizing.tokenizer import TOKENIZER_FILE
 from pipeline.errors import UserError
 from pipeline.formats.card import model_card
-from pipeline.formats.importing import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, constants
-from pipeline.formats.names import BERT_CLASSIFIER, LLAMA3_ROPE, Link, family_of, links
+from pipeline.formats.importing import constants
+from pipeline.formats.names import (
+    BERT_CLASSIFIER,
+    CONFIG_FILE,
+    INDEX_FILE,
+    LLAMA3_ROPE,
+    WEIGHTS_FILE,
+    Link,
+    family_of,
+    links,
+)
 from pipeline.formats.stored import DTYPES, StoredModel
 from pipeline.system.files import claim, write_json, write_text
 from pipeline.system.tensor_files import by_file, save_tensors
@@ -109,7 +118,7 @@ def export(stored: StoredModel, out: Path, dtype: str | None = None) -> None:
 def special_ids(stored: StoredModel) -> tuple[dict[str, Any], dict[str, Any]]:
     """For the model's config, and what its config for generation has besides."""
     config, end_id = stored.config, stored.tokenizer.end_id
-    if config.family == "bert":
+    if traits_of(config.family).is_encoder:
         return {"pad_token_id": stored.tokenizer.bert_id("pad")}, {}
     ids = {"bos_token_id": stored.lead_id, "eos_token_id": end_id}
     if config.objective == "pairs":
@@ -126,7 +135,7 @@ def write_tokenizer(stored: StoredModel, out: Path) -> None:
     lead = str(reference.id_to_token(stored.lead_id))
     settings: dict[str, Any] = {"model_max_length": config.max_context, "bos_token": lead}
     templates = None
-    if config.family == "bert":
+    if traits_of(config.family).is_encoder:
         lead, end = BERT_TOKENS["cls"], BERT_TOKENS["sep"]
         settings |= {
             f"{role}_token": token for role, token in BERT_TOKENS.items() if reference.token_to_id(token) is not None

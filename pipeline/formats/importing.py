@@ -19,13 +19,19 @@ from models.traits import traits_of
 from pipeline.data.tokenizing.sources import load_tokenizer
 from pipeline.data.tokenizing.tokenizer import TOKENIZER_FILE
 from pipeline.errors import UserError
-from pipeline.formats.names import BERT_CLASSIFIER, FAMILIES, LLAMA3_ROPE, Family, links
+from pipeline.formats.names import (
+    BERT_CLASSIFIER,
+    CONFIG_FILE,
+    FAMILIES,
+    INDEX_FILE,
+    LLAMA3_ROPE,
+    WEIGHTS_FILE,
+    Family,
+    links,
+)
 from pipeline.formats.stored import StoredModel
 from pipeline.system.files import read_json
 
-CONFIG_FILE = "config.json"
-WEIGHTS_FILE = "model.safetensors"
-INDEX_FILE = "model.safetensors.index.json"
 # In any family, these must be absent or have these values.
 UNIMPLEMENTED = {"quantization_config": None, "auto_map": None, "partial_rotary_factor": 1, "rope_interleaved": False}
 # Old releases of transformers saved these constants among the weights.

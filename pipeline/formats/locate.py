@@ -2,7 +2,8 @@
 
 from pipeline.errors import UserError
 from pipeline.formats import hub
-from pipeline.formats.importing import CONFIG_FILE, read_model
+from pipeline.formats.importing import read_model
+from pipeline.formats.names import CONFIG_FILE
 from pipeline.formats.stored import StoredModel, from_checkpoint
 from pipeline.recipe.load import folder_of, is_recipe
 from pipeline.system.files import kind_of

@@ -1,9 +1,13 @@
-"""What transformers calls each family's settings and weights. The same tables serve both directions."""
+"""What transformers calls a model's files, and each family's settings and weights. The tables serve both directions."""
 
 from typing import Any, NamedTuple
 
 from models.config import ModelConfig
 from pipeline.errors import UserError
+
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
 
 
 class Family(NamedTuple):

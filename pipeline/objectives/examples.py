@@ -58,4 +58,4 @@ class ExampleBatches(Source):
     def heldout(self, source: int, most_tokens: int) -> HeldOut:
         numbers = self.examples.heldout(source)
         stride = math.ceil(self.examples.lengths(numbers).clip(max=self.context).sum() / most_tokens)
-        return self.framing.heldout(self.examples[number] for number in numbers[::stride])
+        return self.framing.held([self.framing.frame(self.examples[number]) for number in numbers[::stride]])

@@ -1,6 +1,6 @@
 """Examples as a model takes them: with their special tokens, and cut to fit its context."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +31,8 @@ class Framing:
         if self.cut:
             say(f"Texts cut to fit the context of {self.context:,} tokens: {self.cut:,}.")
 
-    def heldout(self, examples: Iterable[Example]) -> HeldOut:
-        return HeldOut(map(self.frame, examples), 0, self.collate)
+    def held(self, samples: Sequence) -> HeldOut:
+        return HeldOut(samples, 0, self.collate)
 
 
 class Pair(NamedTuple):
@@ -62,10 +62,9 @@ class PairFraming(Framing):
         inputs = stacked([ids[:-1] for ids in targets])
         return stacked(sources), lengths_of(sources), inputs, stacked([ids[1:] for ids in targets], UNSCORED)
 
-    def heldout(self, examples: Iterable[Example]) -> HeldOut:
-        pairs = list(map(self.frame, examples))
-        texts = self.tokenizer.reference.decode_batch([each.target.tolist() for each in pairs])
-        return HeldOut(pairs, sum(len(text.encode()) for text in texts), self.collate)
+    def held(self, samples: Sequence[Pair]) -> HeldOut:
+        texts = self.tokenizer.reference.decode_batch([each.target.tolist() for each in samples])
+        return HeldOut(samples, sum(len(text.encode()) for text in texts), self.collate)
 
 
 class Labelled(NamedTuple):

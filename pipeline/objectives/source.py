@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from threading import Thread
 from typing import NamedTuple
 
 import torch
 
 from pipeline.data.sharding.shards import Shards
+from pipeline.errors import UserError
 from pipeline.objectives.heldout import Arguments, HeldOut
 from pipeline.recipe.schema import Recipe
 from pipeline.train.checkpoints.checkpoint import Origin
@@ -46,8 +48,20 @@ class Source:
         return Batch(pinned, batch.targets)
 
     def starting_at(self, first_step: int) -> Generator[Batch]:
+        damage: list[Exception] = []
+        if not self.shards.is_quick_to_check:
+            Thread(target=self.look_for_damage, args=(damage,), daemon=True).start()
         with ThreadPoolExecutor(1) as reader:
             ahead = deque(reader.submit(self.ready, first_step + offset) for offset in range(STEPS_AHEAD))
             for step in count(first_step + STEPS_AHEAD):
                 ahead.append(reader.submit(self.ready, step))
+                if damage:
+                    raise damage[0]
                 yield ahead.popleft().result()
+
+    def look_for_damage(self, found: list[Exception]) -> None:
+        """The ranks share the reading, which goes far faster than training does."""
+        try:
+            self.shards.check(contents=True, share=slice(self.world.rank, None, self.world.size))
+        except (UserError, OSError) as error:
+            found.append(error)

@@ -62,8 +62,8 @@ def in_shape(values: dict[str, Any]) -> Iterator[Conflict]:
             yield f"model.{name}", f"in {family} this is always {str(value).lower()}. Leave it out."
     if len(labels := values.get("model.labels", ())) > len(set(labels)):
         yield "model.labels", "a label is given twice. Keep one."
-    if family == "bert" and values.get("model.context", LEAST_BERT_CONTEXT) < LEAST_BERT_CONTEXT:
-        yield "model.context", f"bert needs at least {LEAST_BERT_CONTEXT}."
+    if traits.is_encoder and values.get("model.context", LEAST_BERT_CONTEXT) < LEAST_BERT_CONTEXT:
+        yield "model.context", f"{family} needs at least {LEAST_BERT_CONTEXT}."
     if traits.positions != "rotary":
         if heads and values.get("model.kv_heads", heads) != heads:
             yield "model.kv_heads", f"{family} has no grouped queries. Leave it out, or use llama or qwen3."

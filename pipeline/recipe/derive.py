@@ -10,7 +10,7 @@ from pipeline.recipe.adapters import EVERY_LAYER, trained_config
 from pipeline.recipe.conflicts import conflicts
 from pipeline.recipe.layout import choose_layout
 from pipeline.recipe.schema import Recipe
-from pipeline.recipe.sizing import Supply, choose_size
+from pipeline.recipe.sizing import Supply, choose_size, power_of_two
 from pipeline.system.hardware import Hardware
 
 LEAST_TRAINING_TOKENS = 256
@@ -39,6 +39,9 @@ COMPILE_PAYS_SECONDS = 150
 # Evaluation takes about this share of a run's work, and a token costs a third of a trained one.
 EVALUATION_SHARE = 0.05
 MOST_EVALUATIONS = 40
+MOST_EVAL_TOKENS = 1 << 20
+# Even the shortest run may spend this long on its last evaluation.
+BRIEF_EVALUATION_SECONDS = 30
 
 
 def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -> Recipe:
@@ -76,7 +79,8 @@ def derive(given: Recipe, supply: Supply, vocab_size: int, hardware: Hardware) -
     if train.compile and not hardware.can_compile:
         raise UserError("train.compile needs a C++ compiler and Python's headers. Install them, or leave it out.")
 
-    train.fill(eval_tokens=1 << 20)
+    in_a_moment = 3 * BRIEF_EVALUATION_SECONDS * steps * train.batch_tokens / seconds
+    train.fill(eval_tokens=min(power_of_two(max(steps * train.batch_tokens / 4, in_a_moment)), MOST_EVAL_TOKENS))
     cost_in_steps = min(supply.heldout, train.eval_tokens) / 3 / train.batch_tokens
     train.fill(eval_every=round_up(max(cost_in_steps / EVALUATION_SHARE, steps / MOST_EVALUATIONS, 10)))
     if not recipe.checkpoint.every_steps:
@@ -133,7 +137,7 @@ def choose_rates(recipe: Recipe, steps: int, epochs: float) -> None:
     elif whitens:
         matrix, embedding, head, vector = PRIMED_MUON_RATES if train.prime else MUON_RATES
         matrix *= math.sqrt(narrowness)
-        train.fill(lr=short(matrix * for_batch * (BERT_SHARE if recipe.model.family == "bert" else 1)))
+        train.fill(lr=short(matrix * for_batch * (BERT_SHARE if traits_of(recipe.model.family).is_encoder else 1)))
         scale = train.lr / matrix
         train.fill(embedding_lr=short(embedding * scale), head_lr=short(head * scale * narrowness))
         train.fill(vector_lr=short(vector * scale * narrowness))

@@ -43,13 +43,15 @@ def estimate(given: Recipe, machine: Hardware) -> Estimate:
     else:
         vocab_size = load_tokenizer(settings.name).vocab_size if settings.name else settings.vocab_size
     source_bytes = [AMPLE_BYTES] * len(recipe.data.shares())
-    kind = kind_of_data(find_corpus(recipe)) if recipe.data.train and not own else kind_wanted(recipe)
+    is_sharded = own and (own.run / "shards" / MANIFEST).is_file()
+    corpus = find_corpus(recipe) if recipe.data.train and not is_sharded else None
+    kind = kind_of_data(corpus) if corpus else kind_wanted(recipe)
     # The labels are not known until the text has been read.
     suit(recipe := recipe.model_copy(deep=True), kind, recipe.model.labels or ["0", "1"])
-    if own and (own.run / "shards" / MANIFEST).is_file():
+    if own and is_sharded:
         source_bytes = [BYTES_PER_TOKEN * text.tokens for text in Shards(own.run / "shards").training]
-    elif recipe.data.train:
-        for index, inputs in enumerate(find_corpus(recipe).sources):
+    elif corpus:
+        for index, inputs in enumerate(corpus.sources):
             ready = [Shards(folder) for folder in inputs.shard_folders]
             source_bytes[index] = estimated_bytes(inputs) + BYTES_PER_TOKEN * sum(each.train_tokens for each in ready)
             vocab_size = ready[0].manifest.vocab_size if ready else vocab_size

@@ -1,6 +1,6 @@
 """Fits a recipe's model to its kind of data: plain text, pairs, or labelled text."""
 
-from models.traits import BERT_TOKENS, USUAL_FAMILY, traits_of
+from models.traits import MASK, USUAL_FAMILY, traits_of
 from pipeline.data.sharding.labels import unseen
 from pipeline.data.sharding.stage import KIND_NAMES
 from pipeline.errors import UserError
@@ -8,7 +8,6 @@ from pipeline.recipe.schema import Recipe
 
 # An example takes only the room that it needs, so a long context costs nothing.
 EXAMPLE_CONTEXT = 512
-MASK = BERT_TOKENS["mask"]
 HOW_TO_GIVE = {
     "text": "leave out source, target and label",
     "pairs": "write data.train={source: a.en, target: a.de}, or name two fields with data.source and data.target",

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
+from models.traits import traits_of
 from pipeline.errors import UserError
 from pipeline.recipe.load import RECIPE_FILE, load_recipe
 from pipeline.recipe.schema import Recipe
@@ -30,7 +31,7 @@ class History:
     @property
     def has_bytes(self) -> bool:
         """An encoder's loss is not that of a whole text."""
-        return self.recipe.model.family != "bert"
+        return not traits_of(self.recipe.model.family).is_encoder
 
     def last(self, name: str) -> float:
         values = self.columns[name][~np.isnan(self.columns[name])]
@@ -39,7 +40,7 @@ class History:
 
 def read_history(folder: Path, name: str) -> History:
     if not (folder / DESCRIPTION_FILE).is_file():
-        raise UserError(f"{folder} is not a run that has begun training. Name a run's `out` folder.")
+        raise UserError(f"{folder} is not a run that has begun training. Name a run's `out` folder first.")
     data = (folder / METRICS_FILE).read_bytes() if (folder / METRICS_FILE).is_file() else b""
     whole_lines = pa.py_buffer(data)[: data.rfind(b"\n") + 1]
     schema = pa.schema(dict.fromkeys(NUMBERS, pa.float64()) | dict.fromkeys(EVENTS, pa.bool_()))

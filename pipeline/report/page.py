@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,11 @@ from pipeline.report import REPORT_FILE, plots
 from pipeline.report.history import History, read_history
 from pipeline.report.samples import samples_of
 from pipeline.report.writing import require_replaceable, write_page
+from pipeline.system.files import kind_of
 from pipeline.train.checkpoints.checkpoint import result_of
+
+if TYPE_CHECKING:
+    from pipeline.report.baseline import Baseline
 
 # A larger model is loaded for samples only if a prompt is given.
 MOST_UNASKED_PARAMETERS = 500_000_000
@@ -28,10 +32,16 @@ INCIDENTAL = ("out", "seed", "sample", "trackers", "checkpoint.", "slurm.", *(f"
 
 
 def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str]) -> Path:
-    folders = list(dict.fromkeys(folder_of(name).absolute() for name in names))
+    guests = [name for name in names[1:] if kind_of(folder_of(name)) != "run"]
+    folders = list(dict.fromkeys(folder_of(name).absolute() for name in names if name not in guests))
     runs = list(map(read_history, folders, short_names(list(map(str, folders)))))
     out = out or (folders[0] / REPORT_FILE if len(runs) == 1 else Path(REPORT_FILE))
     require_replaceable(out)
+    baselines = []
+    for name in guests:
+        from pipeline.report.baseline import measure_baseline
+
+        baselines.append(measure_baseline(name, runs[0], prompts_for(runs[0], prompts)))
     repeats = defaultdict(list)
     for run in runs:
         settings = {name: value for name, value in run.recipe.flat().items() if not name.startswith(INCIDENTAL)}
@@ -43,17 +53,23 @@ def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str])
         for part in ([group] if len({run.recipe.seed for run in group}) == len(group) else [[run] for run in group])
     ]
     heldouts = list(dict.fromkeys(run.description.heldout for run in runs))
+    summaries = [summary_of(group, heldouts) for group in groups]
+    summaries += [dict.fromkeys(summaries[0], "") | summary_of_baseline(each) for each in baselines]
+    levels = [each.levels for each in baselines]
+    samples: list[tuple[Any, ...]] = [(run, *sample) for run in runs for sample in samples_for(run, prompts)]
     write_page(
         out,
         "page.html",
         runs=runs,
-        summaries=[summary_of(group, heldouts) for group in groups],
+        baselines=baselines,
+        summaries=summaries,
+        has_repeats=len(groups) < len(runs),
         colours=plots.COLOURS,
         is_comparable=len(heldouts) == 1,
-        plots=[(plot.title, plots.svg_of(plot, groups)) for plot in plots.plots_for(runs)],
-        tasks=task_table(runs),
+        plots=[(plot.title, plots.svg_of(plot, groups, levels)) for plot in plots.plots_for(runs)],
+        tasks=task_table([task_scores(run.folder) for run in runs] + [each.tasks for each in baselines]),
         differences=differences(runs),
-        samples=[(run, *sample) for run in runs for sample in samples_for(run, prompts)],
+        samples=samples + [(each, *sample) for each in baselines for sample in each.samples],
     )
     return out
 
@@ -88,11 +104,17 @@ def summary_of(group: list[History], heldouts: list[str]) -> dict[str, str]:
     return summary
 
 
-def task_table(runs: list[History]) -> dict[tuple[str, str], list[list[dict[str, Any]]]]:
-    """For each task and metric, each run's scores by step."""
-    table: dict[tuple[str, str], list[list[dict[str, Any]]]] = defaultdict(lambda: [[] for _ in runs])
-    for index, run in enumerate(runs):
-        for row in task_scores(run.folder):
+def summary_of_baseline(baseline: "Baseline") -> dict[str, str]:
+    figures = {"held-out loss": "val_loss", "bits per byte": "val_bpb"}
+    summary = {name: f"{baseline.levels[column]:.4f}" for name, column in figures.items() if column in baseline.levels}
+    return summary | {"run": baseline.name, "parameters": amount(baseline.parameters)}
+
+
+def task_table(scores: list[list[dict[str, Any]]]) -> dict[tuple[str, str], list[list[dict[str, Any]]]]:
+    """For each task and metric, each model's scores by step."""
+    table: dict[tuple[str, str], list[list[dict[str, Any]]]] = defaultdict(lambda: [[] for _ in scores])
+    for index, rows in enumerate(scores):
+        for row in rows:
             table[row["task"], row["metric"]][index].append(row)
     return dict(table)
 
@@ -106,10 +128,15 @@ def differences(runs: list[History]) -> dict[str, list[Any]]:
     return {name: row for name, row in rows.items() if any(value != row[0] for value in row)}
 
 
-def samples_for(run: History, prompts: Sequence[str]) -> list[tuple[str, str]]:
-    if prompts or run.description.parameters <= MOST_UNASKED_PARAMETERS:
-        continues_text = "next_token" in traits_of(run.recipe.model.family).objectives.values()
-        prompts = prompts or [run.recipe.sample or ""] * bool(run.recipe.sample or continues_text)
+def prompts_for(run: History, given: Sequence[str]) -> list[str]:
+    if given or run.description.parameters > MOST_UNASKED_PARAMETERS:
+        return list(given)
+    continues_text = "next_token" in traits_of(run.recipe.model.family).objectives.values()
+    return [run.recipe.sample or ""] * bool(run.recipe.sample or continues_text)
+
+
+def samples_for(run: History, given: Sequence[str]) -> list[tuple[str, str]]:
+    if prompts := prompts_for(run, given):
         with suppress(UserError):  # It has no checkpoint yet, or has just replaced it.
-            return list(zip(prompts, samples_of(result_of(run.folder), prompts), strict=True)) if prompts else []
+            return list(zip(prompts, samples_of(result_of(run.folder), prompts), strict=True))
     return []

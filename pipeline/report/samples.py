@@ -1,32 +1,36 @@
-"""Text from a run's model, kept with the run so that the next report need not load it."""
+"""Text from a model, kept with a run so that the next report need not load it."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from models.traits import USUAL_BEAMS
-from pipeline.evaluate import scores
+from pipeline.evaluate.scores import Scorecard
 from pipeline.train.checkpoints.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from pipeline.formats.stored import StoredModel
 
 SAMPLE_TOKENS = 120
 
 
 def samples_of(checkpoint: Checkpoint, prompts: Sequence[str]) -> list[str]:
-    """What follows each prompt."""
-    question = ["samples", *prompts]
-    if (known := scores.recall(checkpoint, question)) is not None:
-        return known
+    def write() -> list[str]:
+        from pipeline.formats.stored import from_checkpoint
 
+        return write_samples(from_checkpoint(checkpoint), list(prompts), checkpoint.recipe.seed)
+
+    return Scorecard.of(checkpoint).answer(["samples", *prompts], "samples", write)
+
+
+def write_samples(stored: "StoredModel", prompts: list[str], seed: int) -> list[str]:
+    """What follows each prompt."""
     from pipeline.evaluate.generate import Sampling, Writer
     from pipeline.evaluate.predict import Predictor, in_brief
     from pipeline.evaluate.translate import Translator
-    from pipeline.formats.stored import from_checkpoint
 
-    stored, asked = from_checkpoint(checkpoint), list(prompts)
     if stored.config.objective == "next_token":
-        sampling = Sampling(temperature=0.7, top_p=0.95, seed=checkpoint.recipe.seed, max_tokens=SAMPLE_TOKENS)
-        texts = [new.text for new in Writer(stored).write_all(asked, sampling, 8)]
-    elif stored.config.objective == "pairs":
-        texts = [f"\n{new.text}" for new in Translator(stored).write_all(asked, Sampling(beams=USUAL_BEAMS), 8)]
-    else:
-        texts = [f"\n{in_brief(each)}" for each in Predictor(stored).predict(asked, ["The sample"] * len(asked), top=3)]
-    scores.remember(checkpoint, question, "samples", texts)
-    return texts
+        sampling = Sampling(temperature=0.7, top_p=0.95, seed=seed, max_tokens=SAMPLE_TOKENS)
+        return [new.text for new in Writer(stored).write_all(prompts, sampling, 8)]
+    if stored.config.objective == "pairs":
+        return [f"\n{new.text}" for new in Translator(stored).write_all(prompts, Sampling(beams=USUAL_BEAMS), 8)]
+    return [f"\n{in_brief(each)}" for each in Predictor(stored).predict(prompts, ["The sample"] * len(prompts), top=3)]

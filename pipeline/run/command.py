@@ -62,7 +62,8 @@ def run(arguments: Sequence[str], until: str, share: Share, only_match: bool) ->
 def train_here(recipe: Recipe, arguments: Sequence[str]) -> None:
     import torch
 
-    from pipeline.run.prepare import announce, plan_run
+    from pipeline.run.announcing import announce
+    from pipeline.run.prepare import plan_run
     from pipeline.train import job
     from pipeline.train.checkpoints.resuming import pass_over_damage
     from pipeline.train.ranks.team import Team

@@ -6,6 +6,7 @@ from safetensors import SafetensorError, safe_open
 
 from pipeline.data.corpus import Corpus
 from pipeline.data.sharding.shards import CHECKSUMMED_BYTES
+from pipeline.formats.names import CONFIG_FILE
 from pipeline.recipe.anchoring import anchor_base
 from pipeline.recipe.frozen import changed_results, inherit
 from pipeline.recipe.schema import Recipe
@@ -42,6 +43,6 @@ def finished_as_asked(given: Recipe, corpus: Corpus) -> Checkpoint | None:
 def is_export_of(folder: Path, checkpoint: Checkpoint) -> bool:
     try:
         with safe_open(min(folder.glob("model*.safetensors"), default=folder / "absent"), "numpy") as file:
-            return (folder / "config.json").is_file() and (file.metadata() or {}).get("source") == checkpoint.digest
+            return (folder / CONFIG_FILE).is_file() and (file.metadata() or {}).get("source") == checkpoint.digest
     except (SafetensorError, FileNotFoundError):
         return False

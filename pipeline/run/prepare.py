@@ -1,32 +1,26 @@
 """All that comes before the first step: ready shards, a complete recipe, and the place to start from."""
 
 import shutil
-import textwrap
 from pathlib import Path
 
 from pydantic import BaseModel
 
-import models
-from pipeline.console import amount, say
+from models.traits import traits_of
 from pipeline.data.sharding.examples import Examples
-from pipeline.data.sharding.shards import Shards
 from pipeline.data.sharding.stage import kind_of_data
 from pipeline.errors import UserError
 from pipeline.recipe import branch
-from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.anchoring import anchor_base, anchor_paths
 from pipeline.recipe.base_model import labels_for, open_base, with_shape_of
 from pipeline.recipe.derive import derive
 from pipeline.recipe.frozen import inherit, require_same_result
-from pipeline.recipe.load import RECIPE_FILE
 from pipeline.recipe.schema import Recipe
 from pipeline.recipe.sizing import Supply
 from pipeline.recipe.suiting import require_suitable, suit
 from pipeline.run.data_stages import cleaned, find_corpus, ready_shards
 from pipeline.system import hardware
-from pipeline.system.files import write_text
 from pipeline.train.checkpoints.checkpoint import Checkpoint, Origin, Position, newest
-from pipeline.train.description import METRICS_FILE, describe_run
+from pipeline.train.description import METRICS_FILE
 from pipeline.train.schedule import Schedule
 
 
@@ -67,7 +61,7 @@ def plan_run(given: Recipe) -> Plan:
     elif parent:
         origin = branch.origin_of(recipe, shards, parent)
     suit(recipe, shards.kind, labels_for(recipe, shards.labels))
-    if recipe.model.family == "bert":
+    if traits_of(recipe.model.family).is_encoder:
         shards.tokenizer.bert_id("mask")
     sizes, earlier = [text.tokens for text in shards.training], origin.mixed_from * (recipe.train.batch_tokens or 0)
     cut = 0
@@ -109,47 +103,3 @@ def copy_history(parent: Checkpoint, out: Path) -> int:
         return 0
     shutil.copyfile(history, out / METRICS_FILE)
     return parent.position.metrics_bytes
-
-
-def announce(plan: Plan) -> None:
-    """Saves the complete recipe with the run, and prints it."""
-    recipe, train = plan.recipe, plan.recipe.train
-    if not plan.has_work:
-        rest = "is finished" if plan.start.finished else "has reached train.stop_at. Leave that out to go on"
-        say(f"Training in {recipe.out}, at step {plan.start.step:,}, {rest}.")
-        return
-    write_text(Path(recipe.out, RECIPE_FILE), recipe.to_yaml())
-    model, shards = models.outline(trained_config(recipe, plan.vocab_size)), Shards(plan.shards)
-    parameters = model.parameter_count()
-    is_new = plan.start.step == plan.origin.step
-    cut = None if shards.kind == "text" else plan.cut
-    describe_run(
-        Path(recipe.out), is_new, parameters=parameters, heldout=shards.manifest.heldout_digest, examples_cut=cut
-    )
-    length = f"{train.minutes} minutes or {train.max_epochs:g} epochs, whichever ends first"
-    if train.steps:
-        tokens = train.steps * train.batch_tokens
-        epochs = (tokens - plan.supply.earlier) / sum(plan.supply.sources)
-        length = f"{train.steps:,} steps ({amount(tokens)} tokens, {epochs:.3g} epochs)"
-    trained = f"{model.trained_count():,} of " if recipe.lora.enabled else ""
-    say(f"Training {trained}{amount(parameters)} parameters on {hardware.detect().name} for {length}.")
-    sections = {"tokenizer": {"vocab_size": plan.vocab_size}} | recipe.model_dump(
-        exclude_none=True, include={"model", "train", "checkpoint", *["lora"] * bool(trained)}
-    )
-    for section, values in sections.items():
-        pairs = " ".join(
-            f"{name}={str(value).lower() if type(value) is bool else value}" for name, value in values.items()
-        )
-        say(textwrap.fill(pairs, 100, initial_indent=f"  {section:<12}", subsequent_indent=" " * 14))
-    if recipe.data.is_mixture:
-        most = train.steps * train.batch_tokens if train.steps else plan.supply.repeating(train.max_epochs)
-        most -= plan.supply.earlier
-        for name, share, size in zip(
-            recipe.data.source_names(), recipe.data.shares(), plan.supply.sources, strict=True
-        ):
-            passes = f"{'' if train.steps else 'up to '}{float(most * share / size):.3g} epochs"
-            say(f"  source      {float(share):.1%} of the samples, {passes} of {amount(size)} tokens: {name}")
-    if shards.kind != "text":
-        say(f"Of {Examples(shards).training_count:,} training examples, {plan.cut:,} are cut to fit the context.")
-    if plan.checkpoint:
-        say(f"Resuming from {plan.checkpoint}.")

@@ -4,8 +4,11 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
+
+from xxhash import xxh3_64
 
 from pipeline.errors import UserError
 from pipeline.system.lease import LEASE_FILE, lease
@@ -67,6 +70,11 @@ def claim(folder: Path, kind: str, alone: bool = True) -> Iterator[None]:
                 marker.truncate()
             flush(folder / MARKER)
         yield
+
+
+def size_and_checksum(path: Path) -> tuple[int, str]:
+    with path.open("rb") as file:
+        return path.stat().st_size, file_digest(file, xxh3_64).hexdigest()
 
 
 def flush(path: Path) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shutil
 import sysconfig
 import timeit
@@ -53,7 +54,7 @@ class Hardware:
     @property
     def peak_flops(self) -> float | None:
         """Of one GPU, if it is a known one."""
-        matches = (rate * 1e12 for name, (rate, _) in GPUS.items() if self.gpus and name in self.name)
+        matches = (rate * 1e12 for name, (rate, _) in GPUS.items() if self.gpus and re.search(rf"{name}\b", self.name))
         return next(matches, None)
 
     def training_flops(self, ranks: int) -> float:

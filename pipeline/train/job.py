@@ -13,13 +13,11 @@ from torch import Tensor
 from pipeline.console import progress, say
 from pipeline.data.sharding.shards import Shards
 from pipeline.errors import UserError
-from pipeline.objectives.examples import ExampleBatches
-from pipeline.objectives.masked import MaskedBatches
-from pipeline.objectives.next_token import NextTokenBatches
-from pipeline.objectives.source import Source
+from pipeline.objectives.choosing import source_for
 from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.schema import Recipe
-from pipeline.run.prepare import Plan, announce, plan_run
+from pipeline.run.announcing import announce
+from pipeline.run.prepare import Plan, plan_run
 from pipeline.system import hardware
 from pipeline.system.files import claim
 from pipeline.train.checkpoints.checkpoint import FROZEN, Checkpoint, FrozenWeights
@@ -41,12 +39,6 @@ from pipeline.train.validation import Validation
 
 # Ranks start at different times, from a cold file system.
 LEAST_MEETING_SECONDS = 120
-SOURCES: dict[str, type[Source]] = {
-    "next_token": NextTokenBatches,
-    "masked": MaskedBatches,
-    "pairs": ExampleBatches,
-    "labels": ExampleBatches,
-}
 
 
 def train(given: Recipe) -> None:
@@ -82,7 +74,7 @@ def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
     recipe, shards, world = plan.recipe, Shards(plan.shards), team.world
     clock = stopwatch(plan.start.seconds)
     tune_process(recipe, world)
-    source = SOURCES[recipe.model.config(plan.vocab_size).objective](shards, recipe, world, plan.origin)
+    source = source_for(shards, recipe, world, plan.origin)
     schedule = Schedule(recipe.train, plan.supply.repeating(recipe.train.max_epochs), plan.origin)
     with stop_requests() as stop, ExitStack() as stack:
         with explaining_memory(recipe.train, rows=1, may_shrink=False):
@@ -99,7 +91,7 @@ def run_plan(plan: Plan, team: Team, may_shrink: bool) -> None:
             metrics = stack.enter_context(closing(Metrics(recipe, plan.start, schedule, peak_rate, show)))
         batches = stack.enter_context(closing(source.starting_at(plan.start.step + 1)))
         saver = stack.enter_context(closing(Saver(plan, shards, engine, team)))
-        evaluate = Validation(engine, source, recipe)
+        evaluate = Validation(engine.model, engine.loss, source, recipe)
         with explaining_memory(recipe.train, source.rows, may_shrink):
             train_steps(recipe, plan.start, engine, batches, schedule, evaluate, saver, metrics, stop, clock)
 

@@ -1,15 +1,16 @@
-"""Lists the files behind a URL: an object store through fsspec, or a data set on the hub."""
+"""Lists and opens the files behind a URL: an object store through fsspec, or a data set on the hub."""
 
 import glob
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import fsspec
 
-from pipeline.errors import UserError
+from pipeline.errors import Failure, UserError
 
 DATA_SET = re.compile(
     r"hf://(?:datasets/)?(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/?]+))?/?(?:\?(?P<query>\w+=.*))?"
@@ -53,6 +54,35 @@ def list_remote(url: str) -> Listing:
             return Listing(False, {url: size_and_stamp(store.info(path))})
         names = sorted((name for name in found if found[name]["type"] == "file"), key=lambda name: name.split("/"))
         return Listing(is_folder, {store.unstrip_protocol(name): size_and_stamp(found[name]) for name in names})
+
+
+class RemoteFile(io.RawIOBase):
+    """A failing network is no damage in the file, which --skip-bad would pass over."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.file = self.attempt(lambda: fsspec.open(url, "rb", expand=False).open())
+
+    def attempt(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return call(*arguments)
+        except Exception as error:
+            raise Failure(
+                f"{self.url} could not be read ({type(error).__name__}: {error}). Finished work is kept: check the "
+                "network, and run the same command."
+            ) from None
+
+    def readinto(self, buffer: Any) -> int:
+        return self.attempt(self.file.readinto, buffer)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self.attempt(self.file.seek, offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
 
 
 def size_and_stamp(details: dict[str, Any]) -> tuple[int, str]:

@@ -56,9 +56,9 @@ class Chunk(NamedTuple):
 def open_binary(file: InputFile) -> Iterator[Any]:
     with ExitStack() as stack:
         if file.is_remote:
-            import fsspec
+            from pipeline.data.reading.remote import RemoteFile
 
-            raw: Any = io.BufferedReader(stack.enter_context(fsspec.open(file.path, "rb", expand=False)))
+            raw: Any = stack.enter_context(io.BufferedReader(RemoteFile(file.path)))
         else:
             raw = stack.enter_context(Path(file.path).open("rb"))
         yield stack.enter_context(DECOMPRESSORS[file.compression](raw)) if file.compression and file.size else raw

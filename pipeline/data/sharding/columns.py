@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from pipeline.errors import UserError
+from pipeline.system.files import size_and_checksum
 
 ZARR_FILE = "zarr.json"
 
@@ -45,7 +46,7 @@ class Column:
             size = None
         if size != self.size:
             problem = "is missing" if size is None else f"has {size:,} bytes, not {self.size:,}"
-        elif contents and xxh3_64(self.map(array).ravel().data).hexdigest() != self.checksum:
+        elif contents and size_and_checksum(chunk)[1] != self.checksum:
             problem = "does not match its checksum"
         else:
             return

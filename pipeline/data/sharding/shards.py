@@ -25,7 +25,7 @@ from pipeline.errors import UserError
 MANIFEST = "manifest.json"
 # Each mapped array holds a file descriptor, and a Mac allows 256.
 MOST_OPEN_ARRAYS = 128
-# Larger folders have only their sizes checked at each start. `inspect --verify` reads everything.
+# Larger folders have their sizes checked before the first step, and their checksums beside the steps.
 CHECKSUMMED_BYTES = 1 << 30
 FINGERPRINT_TOKENS = 64
 # What shards of examples have besides.
@@ -179,14 +179,18 @@ class Shards:
             *self.manifest.ranges.values(),
         ]
 
-    def check(self, contents: bool) -> None:
-        for shard in self.manifest.shards:
+    def check(self, contents: bool, share: slice = slice(None)) -> None:
+        for shard in self.manifest.shards[share]:
             shard.check(self.folder, contents)
         for name, column in self.manifest.ranges.items():
             column.check(self.folder / name, contents)
 
+    @property
+    def is_quick_to_check(self) -> bool:
+        return sum(column.size for column in self.columns()) <= CHECKSUMMED_BYTES
+
     def check_if_quick(self) -> None:
-        self.check(contents=sum(column.size for column in self.columns()) <= CHECKSUMMED_BYTES)
+        self.check(contents=self.is_quick_to_check)
 
     @cached_property
     def digest(self) -> str:

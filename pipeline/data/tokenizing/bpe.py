@@ -11,7 +11,7 @@ import numpy as np
 import rustbpe
 from tokenizers import AddedToken, models
 
-from models.traits import BERT_TOKENS
+from models.traits import MASK
 from pipeline.console import amount, say
 from pipeline.data.account import account, tell
 from pipeline.data.corpus import Corpus
@@ -76,9 +76,7 @@ def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
     vocabulary = {token: index for index, token in enumerate([*specials, *tokens])}
     reference = byte_level(models.BPE(vocabulary, [halves(token, ranks) for token in tokens[256:]]), pattern)
     # A masked word takes its space with it.
-    reference.add_special_tokens(
-        [AddedToken(each, special=True, lstrip=each == BERT_TOKENS["mask"]) for each in specials]
-    )
+    reference.add_special_tokens([AddedToken(each, special=True, lstrip=each == MASK) for each in specials])
     if len(vocabulary) < vocab_size:
         say(f"The text is enough for only {len(vocabulary):,} tokens, so the vocabulary has that many.")
     return adopt(reference, next(token for token in USUAL_END_TOKENS if token in specials))

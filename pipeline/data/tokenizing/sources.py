@@ -45,22 +45,12 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
 
 
 def from_hub(repository: str) -> Tokenizer:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+    from pipeline.system.hub_files import Snapshot, explaining_hub
 
-    try:
-        path = Path(hf_hub_download(repository, TOKENIZER_FILE))
-    except (OSError, ValueError, EntryNotFoundError, HfHubHTTPError) as error:
-        raise UserError(
-            f"The tokenizer {repository!r} is no file, folder or tiktoken encoding, and the hub gave no "
-            f"{TOKENIZER_FILE} for it ({type(error).__name__}). Check the name, the network and, "
-            "for a gated model, `hf auth login`."
-        ) from None
-    try:
-        hf_hub_download(repository, CONFIG_FILE, revision=path.parent.name)
-    except EntryNotFoundError:
-        return from_file(path)  # Not every repository names its special tokens.
-    return from_file(path)
+    with explaining_hub(f"The tokenizer {repository!r} is no file, folder or tiktoken encoding, and the hub gave none"):
+        snapshot = Snapshot(repository, TOKENIZER_FILE)
+        snapshot.fetch(CONFIG_FILE)  # Not every repository names its special tokens.
+    return from_file(snapshot.folder / TOKENIZER_FILE)
 
 
 def from_file(path: Path) -> Tokenizer:

@@ -97,6 +97,10 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return self.encode_all([text])[0].tolist()
 
+    def encode_each(self, texts: list[str]) -> list[Ids]:
+        ids, offsets = self.encode_all(texts)
+        return np.split(ids, offsets[1:-1])
+
     def encode_all(self, texts: list[str]) -> tuple[Ids, NDArray[np.int64]]:
         """Every text's ids in one array, and offsets: text i has `ids[offsets[i]:offsets[i + 1]]`."""
         if self.fast is not None:

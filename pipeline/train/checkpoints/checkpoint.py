@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from hashlib import file_digest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from safetensors import safe_open
-from xxhash import xxh3_64, xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest
 
 from models.config import ModelConfig
 from pipeline.data.tokenizing.sources import load_tokenizer
@@ -20,6 +19,7 @@ from pipeline.data.tokenizing.tokenizer import Tokenizer
 from pipeline.errors import UserError
 from pipeline.recipe.load import RECIPE_FILE, load_recipe
 from pipeline.recipe.schema import Recipe
+from pipeline.system.files import size_and_checksum
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,11 +90,6 @@ def tensor_key(kind: str, name: str) -> str:
     return name if kind == "weights" else f"{name}:{kind}"
 
 
-def measure(path: Path) -> tuple[int, str]:
-    with path.open("rb") as file:
-        return path.stat().st_size, file_digest(file, xxh3_64).hexdigest()
-
-
 class Checksummed:
     """Every file's size is checked at once, and its checksum when it is first read."""
 
@@ -111,7 +106,7 @@ class Checksummed:
 
     def checked(self, name: str) -> Path:
         try:
-            if name not in self.verified and measure(self.folder / name) != self.files.get(name):
+            if name not in self.verified and size_and_checksum(self.folder / name) != self.files.get(name):
                 raise Damaged(self.folder, f"{name} does not match its checksum")
         except FileNotFoundError:
             raise Damaged(self.folder, f"{name} has just been deleted, as a run does with old checkpoints") from None

@@ -7,9 +7,9 @@ import models
 from pipeline.recipe.adapters import trained_config
 from pipeline.recipe.base_model import link_or_copy, open_base
 from pipeline.run.prepare import Plan
-from pipeline.system.files import flush, write_json
+from pipeline.system.files import flush, size_and_checksum, write_json
 from pipeline.system.tensor_files import by_file, save_tensors
-from pipeline.train.checkpoints.checkpoint import CHECKSUMS_FILE, FROZEN, Checkpoint, measure
+from pipeline.train.checkpoints.checkpoint import CHECKSUMS_FILE, FROZEN, Checkpoint
 
 
 def keep_frozen_weights(plan: Plan) -> None:
@@ -26,4 +26,4 @@ def keep_frozen_weights(plan: Plan) -> None:
     sizes = {name: 4 * each.numel() for name, each in model.named_parameters() if not each.requires_grad}
     for number, names in enumerate(by_file(sizes, sizes.__getitem__)):
         save_tensors(folder / f"weights-{number}.safetensors", {name: base.weight(name).contiguous() for name in names})
-    write_json(folder / CHECKSUMS_FILE, {path.name: measure(path) for path in sorted(folder.iterdir())})
+    write_json(folder / CHECKSUMS_FILE, {path.name: size_and_checksum(path) for path in sorted(folder.iterdir())})

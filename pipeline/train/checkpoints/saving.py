@@ -18,7 +18,7 @@ from pipeline.data.sharding.shards import Shards
 from pipeline.errors import Diverged
 from pipeline.recipe.load import RECIPE_FILE
 from pipeline.run.prepare import Plan
-from pipeline.system.files import flush, write_json, write_text
+from pipeline.system.files import flush, size_and_checksum, write_json, write_text
 from pipeline.system.tensor_files import by_file, save_tensors
 from pipeline.train.checkpoints import checkpoint
 from pipeline.train.checkpoints.checkpoint import Checksums, Position, Slices, State
@@ -43,8 +43,7 @@ class Saver:
         self.frozen = (
             checkpoint.FrozenWeights(self.run / checkpoint.FROZEN).digest if plan.recipe.lora.enabled else None
         )
-        self.best_loss, name = team.from_leader("saver", self.survey)
-        self.staging = self.folder / name
+        self.best_loss, self.staging_name = team.from_leader("saver", self.survey)
         self.write_seconds = 0.0
         self.copies: list[tuple[str, Part, Tensor]] = []
         self.thread = ThreadPoolExecutor(1)
@@ -115,6 +114,8 @@ class Saver:
         started, step = time.monotonic(), state.position.step
         if not all(math.isfinite(copy.sum()) for _, _, copy in self.copies):
             raise Diverged(f"The weights are not finite at step {step:,}, so they were not saved. Lower train.lr.")
+        # A new name each time: on NFS, another node may still take the last one for the folder that it became.
+        self.staging = self.folder / f"{self.staging_name}-{step}"
         try:
             self.staging.mkdir(parents=True, exist_ok=True)
             self.team.decide(f"save/{step}", self.write_slices(), partial(self.commit, state))
@@ -134,7 +135,7 @@ class Saver:
                 name = f"{label}-{self.team.world.rank:05d}-{number}.safetensors"
                 keyed = {checkpoint.tensor_key(kind, part.name): (part, copy) for kind, part, copy in group}
                 save_tensors(self.staging / name, {key: copy for key, (_, copy) in keyed.items()})
-                files[name] = checkpoint.measure(self.staging / name)
+                files[name] = size_and_checksum(self.staging / name)
                 slices |= {key: [(name, part.start, part.stop)] for key, (part, _) in keyed.items()}
                 beat()
         return files, slices
@@ -151,7 +152,7 @@ class Saver:
         write_text(self.staging / RECIPE_FILE, self.recipe.to_yaml())
         write_text(self.staging / checkpoint.SLICES_FILE, json.dumps(slices))
         write_text(self.staging / checkpoint.STATE_FILE, state.model_dump_json())
-        files |= {path.name: checkpoint.measure(path) for path in self.staging.iterdir() if path.name not in files}
+        files |= {path.name: size_and_checksum(path) for path in self.staging.iterdir() if path.name not in files}
         write_json(self.staging / checkpoint.CHECKSUMS_FILE, dict(sorted(files.items())))
         flush(self.run / METRICS_FILE)
         final = self.folder / checkpoint.folder_name(state.position.step)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from torch.distributed.elastic.multiprocessing import SignalException
+from torch.distributed.elastic.multiprocessing import PContext, SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.run import parse_args, run
 
@@ -28,7 +28,7 @@ SHUTDOWN_SECONDS = 600
 def launch(ranks: int, recipe_arguments: Sequence[str], out: Path) -> None:
     """Starts again if a rank dies or hangs. torchrun's own restarts would also repeat a mistake."""
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // ranks, 1)))
-    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(SHUTDOWN_SECONDS))
+    leave_time_to_save()
     # The ranks report their own end. torchrun would bury that under a report of its own.
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     restarts = 0
@@ -48,6 +48,16 @@ def launch(ranks: int, recipe_arguments: Sequence[str], out: Path) -> None:
         if restarts > MOST_RESTARTS:
             raise Lost(f"{MOST_RESTARTS} restarts saved nothing. If host memory ran out, lower train.micro_batch.")
         say("Restarting.")
+
+
+def leave_time_to_save() -> None:
+    """torch 2.11 has no setting for this."""
+    close = PContext.close
+
+    def patiently(ranks: PContext, death_sig: signal.Signals | None = None, timeout: int = 30) -> None:
+        close(ranks, death_sig, SHUTDOWN_SECONDS if isinstance(sys.exception(), SignalException) else timeout)
+
+    PContext.close = patiently  # type: ignore[assignment, method-assign]
 
 
 @resumable()  # which takes torchrun's signal handlers away again
