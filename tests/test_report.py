@@ -121,9 +121,9 @@ def test_a_model_that_is_no_run_is_compared_on_the_runs_own_text(runs, tmp_path)
     assert theirs == pytest.approx(ours | {"model": str(model)})
     (tmp_path / "exam.jsonl").write_text('{"query": "Ada", "choices": ["paints", "zzz"], "gold": 0}\n' * 2)
     result = invoke("eval", model, run, "--tasks", tmp_path / "exam.jsonl")
-    assert len(result.stdout.splitlines()) == 3 and "it/s" not in result.stderr
+    assert re.search(r"^exam acc +(\d) +\1$", result.stdout, re.MULTILINE) and "it/s" not in result.stderr
     page = Page(run, model, "--out", tmp_path / "a.html")
-    assert page.text.count(f"{metrics(run)[-1]['val_bpb']:.4f}") == 2 and page.text.count(HOSTILE) == 2
+    assert page.text.count(f"{metrics(run)[-1]['val_bpb']:.4f}") == 2 and page.text.count(HOSTILE) == 3
     assert re.search(r"exam\s*acc\s*(\d) at step 20\s*\1\s", page.text)
     assert (tmp_path / "a.html").read_text().count("stroke-dasharray") == 4
     assert "another task or tokenizer" in refusal("report", runs / "wider", model, "--out", tmp_path / "b.html")

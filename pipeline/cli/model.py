@@ -81,9 +81,12 @@ def evaluate(
 
 def with_tasks_spread(result: dict[str, Any]) -> dict[str, Any]:
     """For a table."""
-    for listing in result.keys() & {"checkpoints", "models"}:
-        rows = ({name: row[name] for name in row if name not in ("labels", "signature")} for row in result[listing])
-        return {listing: list(map(with_tasks_spread, rows))}
+    if listing := result.get("checkpoints") or result.get("models"):
+        rows = [with_tasks_spread({n: row[n] for n in row if n not in ("labels", "signature")}) for row in listing]
+        if "checkpoints" in result:
+            return {"checkpoints": rows}
+        figures = dict.fromkeys(name for row in rows for name in row if name != "model")
+        return {"models": [{"": name} | {row["model"]: row.get(name, "") for row in rows} for name in figures]}
     tasks = result.pop("tasks", {})
     return result | {f"{task} {name}": tasks[task][name] for task in tasks for name in tasks[task]}
 

@@ -82,12 +82,13 @@ def draw_group(axes: Axes, group: list[History], plot: Plot, colour: str) -> NDA
 def svg_of(plot: Plot, groups: list[list[History]], baselines: list[dict[str, float]]) -> str:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
         figure = Figure(figsize=(5.2, 2.9))
-        axes = figure.add_axes((0.11, 0.16, 0.86, 0.81), xlabel=AXES[plot.x])
+        axes = figure.add_axes((0.13, 0.16, 0.84, 0.81), xlabel=AXES[plot.x])
         drawn = [draw_group(axes, group, plot, COLOURS[n % len(COLOURS)]) for n, group in enumerate(groups)]
         for n, levels in enumerate(baselines, len(groups)):
             if plot.y in levels:
                 axes.axhline(levels[plot.y], color=COLOURS[n % len(COLOURS)], linewidth=1.2, linestyle="--")
                 drawn.append(np.array([levels[plot.y]]))
+        axes.set_xlim(left=0)
         # The first steps would flatten the rest.
         late = np.concatenate([values[len(values) // 20 :] for values in drawn])
         if plot.is_loss and len(late) > 40 and np.ptp(late):
