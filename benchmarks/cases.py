@@ -109,7 +109,7 @@ def shard(given: Inputs) -> Case:
 
 
 def training(given: Inputs, data: Path) -> tuple[int, list[str]]:
-    steps = 5 * given.scale
+    steps = 3 * given.scale
     budget = f"train.steps={steps}", f"train.batch_tokens={BATCH_TOKENS}", "train.decay=0"
     return steps, [f"data.train={data}", *LLAMA, *SHAPES[1], *budget]
 
@@ -166,7 +166,7 @@ def gguf(given: Inputs) -> Case:
 
 
 def eval_text(given: Inputs) -> Case:
-    model, count = given.small.run, 10 * given.scale
+    model, count = given.small.run, 5 * given.scale
     text = given.records("text.jsonl", count, PAGE_CHARACTERS, lambda text: {"text": text})
     ours, by_make = ["eval", model, "--text", text, "--json"], make("eval", MODEL=model, TEXT=text)
     theirs = peer("transformers_jobs", "score", model / "export", text)
@@ -202,7 +202,7 @@ def generate(given: Inputs) -> Case:
 
 
 def predict(given: Inputs) -> Case:
-    count = 200 * given.scale
+    count = 100 * given.scale
     texts = given.records("labelled.jsonl", count, 200, lambda text: {"text": text, "label": "(" in text})
     model = given.trained("classifier", f"data.train={texts}", "data.label=label", *BRIEF, *SHAPES[1])
     by_make, theirs = (

@@ -6,6 +6,7 @@ python -m benchmarks.commands [COMMAND]...
 import json
 import shutil
 import sys
+from compileall import compile_dir
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -16,9 +17,9 @@ from benchmarks.cases import CASES, INSTANT, Case, Inputs
 from benchmarks.common import FROMZERO, Timing, timed
 
 HEADER = ["command", "input", "seconds", "by make", "peer", "its seconds", "ratio", "MB, ours and theirs"]
-# A time is the median of these rounds, unless one takes long.
+# A time is the median of these rounds, unless one takes long. make is timed once.
 ROUNDS = 3
-ONCE_PAST_SECONDS = 15
+ONCE_PAST_SECONDS = 6
 
 
 def measure(case: Case, out: Path) -> dict[str, list[Timing]]:
@@ -27,7 +28,7 @@ def measure(case: Case, out: Path) -> dict[str, list[Timing]]:
     timings = {side: [] for side, command in sides.items() if command}
     for _ in range(ROUNDS):
         for side, measured in timings.items():
-            if all(timing.seconds < ONCE_PAST_SECONDS for timing in measured):
+            if not measured or (side != "make" and measured[0].seconds < ONCE_PAST_SECONDS):
                 case.reset()
                 measured.append(timed(*sides[side], exit_code=case.exit_code))
                 shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
@@ -49,6 +50,8 @@ def print_row(name: str, case: Case, out: Path) -> None:
 
 
 def main(wanted: list[str]) -> None:
+    for package in ("models", "pipeline"):  # as pip does for the peers
+        compile_dir(package, quiet=1)
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
     with TemporaryDirectory() as scratch:
         large = Inputs(Path(scratch), 10)

@@ -3,20 +3,17 @@
 import json
 import os
 import random
+import subprocess
 import sys
 import sysconfig
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryFile
-from threading import Event, Thread
+from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
 import orjson
-import psutil
 
 from pipeline.data.tokenizing.sources import load_tokenizer, spell
 
@@ -34,26 +31,14 @@ class Timing(NamedTuple):
 
 
 def timed(*command: object, exit_code: int = 0) -> Timing:
-    peaks, ended = [0], Event()
-
-    def watch() -> None:
-        while not ended.wait(0.05):
-            with suppress(psutil.Error):
-                peaks.extend(each.memory_info().rss for each in [process, *process.children(recursive=True)])
-
-    with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
-        os.sync()  # or else a command that flushes its own files would also wait for the last one's
-        start = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stdout=stdout, stderr=stderr)
-        Thread(target=watch, daemon=True).start()
-        status = process.wait()
-        seconds = time.perf_counter() - start
-        ended.set()
-        stdout.seek(0)
-        stderr.seek(0)
-        if status != exit_code:
-            raise SystemExit(f"{command} failed:\n{stderr.read()}")
-        return Timing(seconds, max(peaks), stdout.read())
+    os.sync()  # or else a command that flushes its own files would also wait for the last one's
+    with NamedTemporaryFile("r") as figures:
+        stopwatch = sys.executable, Path(__file__).with_name("stopwatch.py"), figures.name
+        result = subprocess.run([*stopwatch, *map(str, command)], capture_output=True, text=True)
+        if result.returncode != exit_code:
+            raise SystemExit(f"{command} failed:\n{result.stderr}")
+        seconds, peak = figures.read().split()
+    return Timing(float(seconds), int(peak), result.stdout)
 
 
 @cache

@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+import rustbpe
 import tiktoken
 import tokenizers
 from hypothesis import given
@@ -25,6 +26,7 @@ from pipeline.data.corpus import Corpus
 from pipeline.data.reading.model import Reading
 from pipeline.data.sharding.shards import Shards
 from pipeline.data.tokenizing import bpe, sampling
+from pipeline.data.tokenizing.bpe import merges_of
 from pipeline.data.tokenizing.sources import from_tiktoken, load_tokenizer, spell
 
 any_text = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD_TEXTS), max_size=4).map("".join)
@@ -204,3 +206,12 @@ def test_a_hub_file_that_cannot_be_fetched_is_not_taken_for_absent(corpus, tmp_p
     offline = online | {"HF_HUB_OFFLINE": "1"}
     again = fromzero("inspect", "lab/words", "--text", corpus, env=offline, exit_code=2 * has_config)
     assert "Check the name, the network" in again.stderr if has_config else again.stdout == first
+
+
+@given(st.lists(st.text("ab ", min_size=1, max_size=30), min_size=1, max_size=30))
+def test_the_merges_give_the_trainers_own_ids(texts):
+    (trainer := rustbpe.Tokenizer()).train_from_iterator(iter(texts), 400, pattern=".+")
+    tokens = [spell(bytes(token)) for token, _ in trainer.get_mergeable_ranks()]
+    model = tokenizers.models.BPE({token: rank for rank, token in enumerate(tokens)}, merges_of(tokens))
+    for text in texts:
+        assert [each.id for each in model.tokenize(spell(text.encode()))] == trainer.encode(text)

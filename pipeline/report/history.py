@@ -49,17 +49,31 @@ def read_history(folder: Path, name: str) -> History:
         table = arrow_json.read_json(whole_lines, parse_options=options) if len(whole_lines) else schema.empty_table()
     except pa.ArrowInvalid as error:
         raise UserError(f"{folder / METRICS_FILE} is damaged ({error}). Delete the broken line.") from None
-    columns = {each: table[each].cast(pa.float64()).to_numpy() for each in schema.names}
+    columns = {each: numbers_in(table[each]) for each in schema.names}
     columns["speed"] = np.diff(columns["tokens"], prepend=np.nan) / np.diff(columns["seconds"], prepend=np.nan).clip(
         1e-9
     )
-    for line in lines_with(b'"sources"', data, len(whole_lines)):
+    recipe = load_recipe([str(folder / RECIPE_FILE)])
+    for line in lines_with(b'"sources"', data, len(whole_lines)) if recipe.data.is_mixture else ():
         row = int(columns["step"].searchsorted(line["step"]))
         for source, figures in line["sources"].items():
             if f"source {source}" not in columns:
                 columns[f"source {source}"] = np.full(len(table), np.nan)
             columns[f"source {source}"][row] = figures.get("val_bpb", figures["val_loss"])
-    return History(name, folder, load_recipe([str(folder / RECIPE_FILE)]), read_description(folder), columns)
+    return History(name, folder, recipe, read_description(folder), columns)
+
+
+def numbers_in(column: pa.ChunkedArray) -> NDArray:
+    """Arrow's own conversion would import pandas, which takes as long as reading a long run."""
+
+    def bits(buffer: pa.Buffer) -> NDArray:
+        return np.unpackbits(np.frombuffer(buffer, np.uint8), count=len(column), bitorder="little")
+
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    is_known, data = column.combine_chunks().buffers()
+    values = bits(data).astype(float) if column.type == pa.bool_() else np.frombuffer(data, float, len(column))
+    return np.where(bits(is_known), values, np.nan) if column.null_count else values
 
 
 def lines_with(word: bytes, data: bytes, length: int) -> list[dict[str, Any]]:

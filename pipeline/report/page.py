@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from pipeline.evaluate.scores import task_scores
 from pipeline.recipe.frozen import LAYOUT
 from pipeline.recipe.load import folder_of
 from pipeline.recipe.schema import all_keys, short_names
-from pipeline.report import REPORT_FILE, plots
+from pipeline.report import REPORT_FILE
 from pipeline.report.history import History, read_history
 from pipeline.report.samples import samples_of
 from pipeline.report.writing import require_replaceable, write_page
@@ -34,7 +35,11 @@ INCIDENTAL = ("out", "seed", "sample", "trackers", "checkpoint.", "slurm.", *(f"
 def write_report(names: Sequence[str], out: Path | None, prompts: Sequence[str]) -> Path:
     guests = [name for name in names[1:] if kind_of(folder_of(name)) != "run"]
     folders = list(dict.fromkeys(folder_of(name).absolute() for name in names if name not in guests))
-    runs = list(map(read_history, folders, short_names(list(map(str, folders)))))
+    with ThreadPoolExecutor(1) as reader:  # A long run is read while Matplotlib is imported.
+        histories = reader.map(read_history, folders, short_names(list(map(str, folders))))
+        from pipeline.report import plots
+
+        runs = list(histories)
     out = out or (folders[0] / REPORT_FILE if len(runs) == 1 else Path(REPORT_FILE))
     require_replaceable(out)
     baselines = []

@@ -56,7 +56,7 @@ def curve(run: History, plot: Plot) -> tuple[NDArray, NDArray]:
     x, y = run.columns[plot.x] / (60 if plot.x == "seconds" else 1), run.columns.get(plot.y)
     if y is None or not (known := np.isfinite(y)).any():
         return x[:0], x[:0]
-    x, y = x[known], y[known]
+    x, y = (x, y) if known.all() else (x[known], y[known])
     starts = np.arange(0, len(x), -(-len(x) // POINTS))
     sizes = np.diff(starts, append=len(x))
     return np.add.reduceat(x, starts) / sizes, np.add.reduceat(y, starts) / sizes

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +71,9 @@ def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
     batches = (b"\0".join(sample.blocks[first : first + 32]) for first in range(0, len(sample.blocks), 32))
     texts = (with_breaks(batch).decode() for batch in batches)
     trainer.train_from_iterator(texts, vocab_size - len(specials), buffer_size=128, pattern=counting_pattern)
-    ranks = {spell(bytes(token)): rank for token, rank in trainer.get_mergeable_ranks()}
-    tokens = sorted(ranks, key=ranks.__getitem__)
+    tokens = [spell(bytes(token)) for token, _ in sorted(trainer.get_mergeable_ranks(), key=itemgetter(1))]
     vocabulary = {token: index for index, token in enumerate([*specials, *tokens])}
-    reference = byte_level(models.BPE(vocabulary, [halves(token, ranks) for token in tokens[256:]]), pattern)
+    reference = byte_level(models.BPE(vocabulary, merges_of(tokens)), pattern)
     # A masked word takes its space with it.
     reference.add_special_tokens([AddedToken(each, special=True, lstrip=each == MASK) for each in specials])
     if len(vocabulary) < vocab_size:
@@ -83,10 +82,11 @@ def learn(sample: Sample, vocab_size: int, specials: list[str]) -> Tokenizer:
 
 
 def has_marks(blocks: list[bytes]) -> bool:
-    some = b"".join(blocks[:: sum(map(len, blocks)) // (8 << 20) + 1]).decode()
-    counts = np.bincount(np.frombuffer(some.encode("utf-32-le"), np.uint32))
+    some = b"".join(blocks[:: sum(map(len, blocks)) // (8 << 20) + 1])
+    others = some.translate(None, bytes(range(128)))
+    counts = np.bincount(np.frombuffer(others.decode().encode("utf-32-le"), np.uint32))
     marks = [code for code in np.flatnonzero(counts) if unicodedata.category(chr(code)).startswith("M")]
-    return bool(counts[marks].sum() > LEAST_SHARE_OF_MARKS * len(some))
+    return bool(counts[marks].sum() > LEAST_SHARE_OF_MARKS * (len(some) - len(others) + counts.sum()))
 
 
 def with_breaks(text: bytes) -> bytes:
@@ -100,11 +100,29 @@ def with_breaks(text: bytes) -> bytes:
     return np.insert(codes, np.concatenate([last_spaces, character_starts]), 0).tobytes()
 
 
-def halves(token: str, ranks: dict[str, int]) -> tuple[str, str]:
-    """The two tokens that were merged into this one: what the earlier merges make of its bytes."""
-    parts = list(token)
-    while len(parts) > 2:
-        pair_ranks = [ranks.get(left + right, len(ranks)) for left, right in pairwise(parts)]
-        first = pair_ranks.index(min(pair_ranks))
-        parts[first : first + 2] = [parts[first] + parts[first + 1]]
-    return parts[0], parts[1]
+def merges_of(tokens: list[str]) -> list[tuple[str, str]]:
+    """The two halves of each token after the bytes: what the earlier merges make of its spelling."""
+    ranks = {token: rank for rank, token in enumerate(tokens[:256])}
+    halves: list[tuple[int, int]] = [(-1, -1)] * 256
+    made_from: dict[tuple[int, int], int] = {}
+
+    def stay_apart(left: int, right: int) -> bool:
+        """Undoes the merges beside the cut, the latest first, and looks for one across it that was due sooner."""
+        while left >= 256 or right >= 256:
+            if left > right:
+                due, left = left, halves[left][1]
+            else:
+                due, right = right + 1, halves[right][0]  # Of equal merges, the leftmost goes first.
+            if made_from.get((left, right), due) < due:
+                return False
+        return True
+
+    for rank, token in enumerate(tokens[256:], 256):
+        for cut in range(len(token) - 1, 0, -1):
+            if token[:cut] in ranks and token[cut:] in ranks:
+                pair = ranks[token[:cut]], ranks[token[cut:]]
+                if stay_apart(*pair):
+                    break
+        ranks[token] = made_from[pair] = rank
+        halves.append(pair)
+    return [(tokens[left], tokens[right]) for left, right in halves[256:]]

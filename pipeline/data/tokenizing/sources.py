@@ -1,6 +1,5 @@
 """Finds a tokenizer by name: a tokenizer.json, a folder with one, a hub name or a tiktoken encoding."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,10 +67,12 @@ def from_file(path: Path) -> Tokenizer:
 def adopt(reference: tokenizers.Tokenizer, end_of_text: str) -> Tokenizer:
     """Drops whatever would add, cut or randomise ids, and adds the end-of-text token if it is new."""
     reference.add_special_tokens([AddedToken(end_of_text, special=True, normalized=False)])
-    settings = json.loads(reference.to_str()) | {"truncation": None, "padding": None, "post_processor": None}
-    if settings["model"].get("dropout"):
-        settings["model"]["dropout"] = None
-    return Tokenizer(json.dumps(settings, ensure_ascii=False), end_of_text)
+    reference.no_truncation()
+    reference.no_padding()
+    reference.post_processor = None
+    if getattr(reference.model, "dropout", None):
+        reference.model.dropout = None
+    return Tokenizer(reference, end_of_text)
 
 
 def byte_level(model: tokenizers.models.Model, split_pattern: str) -> tokenizers.Tokenizer:

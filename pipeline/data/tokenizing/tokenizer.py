@@ -30,17 +30,20 @@ Ids = NDArray[np.uint32]
 
 
 class Tokenizer:
-    def __init__(self, definition: str, end_of_text: str) -> None:
-        """`definition` is the text of a tokenizer.json in which `end_of_text` is a special token."""
-        self.definition = definition
-        self.end_of_text = end_of_text
-        self.reference = tokenizers.Tokenizer.from_str(definition)
+    def __init__(self, reference: tokenizers.Tokenizer, end_of_text: str) -> None:
+        """`end_of_text` is one of its special tokens."""
+        self.reference, self.end_of_text = reference, end_of_text
         self.reference.encode_special_tokens = True
         self.end_id = cast(int, self.reference.token_to_id(end_of_text))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets it with each piece, and builds it once."""
         return shared_tokenizer, (self.definition, self.end_of_text)
+
+    @cached_property
+    def definition(self) -> str:
+        """The text of its tokenizer.json."""
+        return self.reference.to_str()
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -168,4 +171,4 @@ class Tokenizer:
 
 @lru_cache(1)
 def shared_tokenizer(definition: str, end_of_text: str) -> Tokenizer:
-    return Tokenizer(definition, end_of_text)
+    return Tokenizer(tokenizers.Tokenizer.from_str(definition), end_of_text)
