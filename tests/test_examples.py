@@ -19,7 +19,8 @@ from pipeline.data.sharding.examples import Examples
 from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.examples import ExampleBatches, even_cuts
 from pipeline.recipe.load import load_recipe
-from pipeline.run.prepare import announce, plan_run
+from pipeline.run.announcing import announce
+from pipeline.run.prepare import plan_run
 from pipeline.train.checkpoints.checkpoint import Origin
 from pipeline.train.ranks.world import World
 

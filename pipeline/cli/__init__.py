@@ -43,7 +43,8 @@ def main() -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # Importing torch makes a million lasting objects. Searching them for garbage, then and at exit, takes seconds.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton, though, would list all that was left of it as leaks.
+    atexit.register(lambda: gc.unfreeze() if "triton" in sys.modules else gc.freeze())
 
 
 for command in (

@@ -96,7 +96,7 @@ class Masking:
 
     def heldout(self, documents: Sequence[NDArray], most_tokens: float = math.inf) -> HeldOut:
         """Joined as in training, and masked alike every time."""
-        text = np.concatenate([np.append(ids, self.end_id) for ids in documents])[:-1].astype(np.int64)
+        text = np.concatenate([np.append(ids, [self.end_id]) for ids in documents])[:-1].astype(np.int64)
 
         def read(start: int, count: int) -> NDArray:
             return text[(start + np.arange(count)) % len(text)]
