@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -114,12 +114,13 @@ def training(given: Inputs, data: Path) -> tuple[int, list[str]]:
     return steps, [f"data.train={data}", *LLAMA, *SHAPES[1], *budget]
 
 
-def train(given: Inputs) -> Case:
-    """The peer repeats a run of ours."""
+def train(given: Inputs, optimizer: str) -> Case:
+    """The peer repeats a run of ours, always with AdamW."""
     steps, recipe = training(given, given.small.run / "shards")
-    timed(*FROMZERO, "train", *recipe, f"out={given.folder / 'pattern'}")
+    recipe.append(f"train.optimizer={optimizer}")
+    timed(*FROMZERO, "train", *recipe, "train.stop_at=1", f"out={given.folder / optimizer}")
     by_make = make("train", *recipe, RECIPE=f"out={given.out}")
-    theirs = peer("trainer", given.folder / "pattern")
+    theirs = peer("trainer", given.folder / optimizer)
     return Case(f"{steps} steps", ["train", *recipe, f"out={given.out}"], by_make, "`Trainer`", theirs)
 
 
@@ -232,7 +233,8 @@ CASES = {
     "clean": clean,
     "tokenizer": tokenizer,
     "shard": shard,
-    "train": train,
+    "train, Muon": partial(train, optimizer="muon"),
+    "train, AdamW": partial(train, optimizer="adamw"),
     "plan": plan,
     "submit --dry-run": submit,
     "export": export,

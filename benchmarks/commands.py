@@ -55,7 +55,7 @@ def main(wanted: list[str]) -> None:
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|", flush=True)
     with TemporaryDirectory() as scratch:
         large = Inputs(Path(scratch), 10)
-        for name in filter(lambda name: not wanted or name.split()[0] in wanted, CASES | INSTANT):
+        for name in filter(lambda name: not wanted or name.startswith(tuple(wanted)), CASES | INSTANT):
             for inputs in [large.small, large] if name in CASES else [large]:
                 print_row(name, CASES[name](inputs) if name in CASES else INSTANT[name], large.out)
 

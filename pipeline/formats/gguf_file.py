@@ -16,6 +16,7 @@ from torch import Tensor
 
 from models.config import ModelConfig
 from models.layers.positions import rotary_frequencies
+from pipeline.console import say
 from pipeline.errors import UserError
 from pipeline.formats.gguf_vocabulary import add_vocabulary, split_name
 from pipeline.formats.huggingface import Joined, narrowed, their_tensors
@@ -76,6 +77,8 @@ def export(stored: StoredModel, out: Path, dtype: str | None = None) -> dict[str
             values = narrowed(values, torch.float16 if kind == Type.F16 else torch.float32, entry.name)
             writer.write_tensor_data(gguf.quantize(values.numpy(), kind))
     write_text(modelfile, modelfile_text(stored, out))
+    if split_name(stored.tokenizer) == "qwen35":
+        say("In Ollama this model needs release 0.30 or later. Earlier ones load it, but split its prompts wrongly.")
     return {"out": str(out), "modelfile": str(modelfile)}
 
 
