@@ -24,9 +24,7 @@ def show(report: dict[str, Any], as_json: bool) -> None:
 
 
 def show_table(rows: list[dict[str, Any]]) -> None:
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = ([cell(name, row.get(name, "")) for name in names] for row in rows)
-    lines = [names, *cells]
+    lines = [list(rows[0]), *([cell(name, value) for name, value in row.items()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for first, *others in lines:
         click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))

@@ -4,7 +4,7 @@ import glob
 import io
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -59,9 +59,9 @@ def list_remote(url: str) -> Listing:
 class RemoteFile(io.RawIOBase):
     """A failing network is no damage in the file, which --skip-bad would pass over."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, closer: ExitStack) -> None:
         self.url = url
-        self.file = self.attempt(lambda: fsspec.open(url, "rb", expand=False).open())
+        self.file = self.attempt(lambda: closer.enter_context(fsspec.open(url, "rb", expand=False)))
 
     def attempt(self, call: Callable[..., Any], *arguments: Any) -> Any:
         try:

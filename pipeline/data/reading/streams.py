@@ -58,7 +58,7 @@ def open_binary(file: InputFile) -> Iterator[Any]:
         if file.is_remote:
             from pipeline.data.reading.remote import RemoteFile
 
-            raw: Any = stack.enter_context(io.BufferedReader(RemoteFile(file.path)))
+            raw: Any = io.BufferedReader(RemoteFile(file.path, stack))
         else:
             raw = stack.enter_context(Path(file.path).open("rb"))
         yield stack.enter_context(DECOMPRESSORS[file.compression](raw)) if file.compression and file.size else raw
