@@ -10,6 +10,7 @@ from pipeline.cli import main
 from pipeline.train import loop
 from pipeline.train.checkpoints.saving import Saver
 from pipeline.train.engine import Engine
+from pipeline.train.ranks.team import Team
 from pipeline.train.validation import Validation
 
 due = set()
@@ -25,6 +26,20 @@ ACTIONS = {
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "crash": crash,
 }
+
+
+def slow_down_the_store():
+    """The watchdog's next question takes seconds, as over a slow link, which it spends in torch's own code."""
+    has = Team.has
+
+    def slowly(team, *keys):
+        deadline = time.monotonic() + 2 * (keys == ("ending",))
+        while time.monotonic() < deadline:
+            has(team, *keys)
+        return has(team, *keys)
+
+    Team.has = slowly
+    time.sleep(0.6)
 
 
 def before(owner, name, kind, action):
@@ -59,6 +74,7 @@ def install():
 
     loop.accumulate, Engine.backward = faulty_accumulate, faulty_backward
     before(Validation, "__call__", "signal in evaluation", lambda: os.killpg(0, signal.SIGUSR1))
+    before(Team, "leave", "slow store", slow_down_the_store)
     before(Saver, "save", "signal in save", lambda: os.killpg(0, signal.SIGTERM))
 
 

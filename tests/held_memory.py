@@ -2,10 +2,10 @@
 
 import gc
 import json
+import os
 import sys
 
 import torch
-import torch.distributed as dist
 
 import models
 from pipeline.recipe.estimate import estimate
@@ -25,7 +25,8 @@ def storages():
 
 if __name__ == "__main__":
     world = World.from_environment()
-    world.join(Team(world, 60).store)
+    team = Team(world, 60)
+    world.join(team.store)
     engines = []
     for arguments in json.loads(sys.argv[1]):
         recipe, config, _ = estimate(recipe_of(arguments, complete=False), hardware.detect())
@@ -38,6 +39,7 @@ if __name__ == "__main__":
             for _ in range(2):
                 engine.backward(engine.loss(tokens, tokens), 16)
             if step and world.leads:
-                print(sum(size for place, size in storages().items() if place not in before))
+                print(sum(size for place, size in storages().items() if place not in before), flush=True)
             engine.step(1.0)
-    dist.destroy_process_group()
+    team.leave()
+    os._exit(0)  # So soon after a collective, gloo's threads may still hold tensors, and would abort Python's shutdown.

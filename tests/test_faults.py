@@ -99,6 +99,13 @@ def test_a_failing_rank_ends_the_job_and_is_named(recipe, tmp_path, kind, rank, 
         assert re.search(message, other.printed.splitlines()[-1]), other.printed
 
 
+def test_a_run_that_ends_while_its_store_is_slow_succeeds(recipe, tmp_path):
+    """A thread that is in torch's code when Python shuts down aborts the process."""
+    plant(tmp_path / "run", ("slow store", 0, [2]))
+    with ranks_of(2, *FAULTY, "train", *recipe, "train.steps=2") as ranks:
+        assert [rank.finish() for rank in ranks] == [0, 0], ranks[0].printed
+
+
 @pytest.mark.slow
 def test_restarts_carry_on_by_themselves(recipe, tmp_path):
     options = "train.steps=200", "checkpoint.every_steps=5", "train.ranks=2", "train.hang_minutes=0.25"

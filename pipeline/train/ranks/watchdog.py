@@ -73,8 +73,10 @@ class Watchdog:
     @contextmanager
     def guard(self) -> Iterator[None]:
         # Two threads, since a call to the store blocks when the link is cut.
-        for watch in [self.judge, self.talk] if self.world.size > 1 else [self.judge]:
-            threading.Thread(target=watch, daemon=True).start()
+        watches = [self.judge, self.talk] if self.world.size > 1 else [self.judge]
+        threads = [threading.Thread(target=watch, daemon=True) for watch in watches]
+        for thread in threads:
+            thread.start()
         try:
             yield
         except BaseException as error:
@@ -83,6 +85,9 @@ class Watchdog:
             self.end(self.ending_for(error))
         finally:
             self.done.set()
+            # One that comes out of torch's code while Python shuts down would abort the process.
+            for thread in threads:
+                thread.join(LAST_WORD_SECONDS)
 
     def judge(self) -> None:
         seen = beats
