@@ -7,43 +7,40 @@ import json
 import shutil
 import sys
 from compileall import compile_dir
+from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.cases import CASES, INSTANT, Case, Inputs
-from benchmarks.common import FROMZERO, Timing, timed
+from benchmarks.common import FROMZERO, Timing, in_turns, timed
 
 HEADER = ["command", "input", "seconds", "by make", "peer", "its seconds", "ratio", "MB, ours and theirs"]
-# A time is the median of these rounds, unless one takes long. make is timed once.
-ROUNDS = 3
 ONCE_PAST_SECONDS = 6
 
 
-def measure(case: Case, out: Path) -> dict[str, list[Timing]]:
-    """The sides take turns, so that a drift in the machine's speed falls on all of them."""
-    sides = {"ours": [*FROMZERO, *case.ours], "theirs": case.theirs, "make": case.make}
-    timings = {side: [] for side, command in sides.items() if command}
-    for _ in range(ROUNDS):
-        for side, measured in timings.items():
-            if not measured or (side != "make" and measured[0].seconds < ONCE_PAST_SECONDS):
-                case.reset()
-                measured.append(timed(*sides[side], exit_code=case.exit_code))
-                shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
+def measure(case: Case, out: Path) -> dict[str, Timing]:
+    def afresh(command: list) -> Timing:
+        case.reset()
+        timing = timed(*command, exit_code=case.exit_code)
+        shutil.rmtree(out) if out.is_dir() else out.unlink(missing_ok=True)
+        return timing
+
+    sides = {"ours": [*FROMZERO, *case.ours], "theirs": case.theirs}
+    timings = in_turns({side: partial(afresh, each) for side, each in sides.items() if each}, ONCE_PAST_SECONDS)
     if case.alike:
-        ours, theirs = (json.loads(timings[side][0].stdout)[case.alike] for side in ("ours", "theirs"))
+        ours, theirs = (json.loads(timings[side].stdout)[case.alike] for side in sides)
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
-    return timings
+    return timings | ({"make": afresh(case.make)} if case.make else {})
 
 
 def print_row(name: str, case: Case, out: Path) -> None:
     timings = measure(case, out)
-    seconds = {side: median(each.seconds for each in measured) for side, measured in timings.items()}
+    seconds = {side: timing.seconds for side, timing in timings.items()}
     ours, by_make, theirs = (f"{seconds[side]:.2f}" if side in seconds else "" for side in ("ours", "make", "theirs"))
     ratio = f"{seconds['theirs'] / seconds['ours']:.2f}" if theirs else ""
-    peaks = (max(each.peak_bytes for each in measured) for side, measured in timings.items() if side != "make")
+    peaks = (timing.peak_bytes for side, timing in timings.items() if side != "make")
     command, comma, note = name.partition(",")
     cells = f"`{command}`{comma}{note}", case.size, ours, by_make, case.peer, theirs, ratio
     print("|", " | ".join([*cells, " and ".join(f"{peak / 1e6:.0f}" for peak in peaks)]), "|", flush=True)

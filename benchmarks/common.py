@@ -6,10 +6,11 @@ import random
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import count
 from pathlib import Path
+from statistics import median
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ PEERS = Path(__file__).parents[1] / ".peers"
 DATATROVE = [PEERS / "bin" / "python", "-m", "benchmarks.peers.datatrove_stages"]
 SUFFIXES = {".py", ".pyi", ".pyx", ".h", ".hpp", ".cpp", ".rst", ".md"}
 LETTERS = b"abcdefghijklmnopqrstuvwxyz"
+ROUNDS = 3
+# Only a gap this wide is trusted after one round.
+CLEAR_RATIO = 1.5
 
 
 class Timing(NamedTuple):
@@ -39,6 +43,19 @@ def timed(*command: object, exit_code: int = 0) -> Timing:
             raise SystemExit(f"{command} failed:\n{result.stderr}")
         seconds, peak = figures.read().split()
     return Timing(float(seconds), int(peak), result.stdout)
+
+
+def in_turns(sides: dict[str, Callable[[], Timing]], once_past_seconds: float) -> dict[str, Timing]:
+    """Each side's median time and largest peak. Turns spread a drift in the machine's speed over all of them."""
+    rounds = [first := {name: side() for name, side in sides.items()}]
+    is_close = max(each.seconds for each in first.values()) < CLEAR_RATIO * min(each.seconds for each in first.values())
+    again = [name for name in sides if is_close or first[name].seconds < once_past_seconds]
+    rounds += [{name: sides[name]() for name in again} for _ in range(ROUNDS - 1)]
+    results = {}
+    for name in sides:
+        seconds, peaks, printed = zip(*(each[name] for each in rounds if name in each), strict=True)
+        results[name] = Timing(median(seconds), max(peaks), printed[0])
+    return results
 
 
 @cache

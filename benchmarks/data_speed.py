@@ -6,14 +6,14 @@ python -m benchmarks.data_speed [shard] [tokenizer] [clean]
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import tiktoken
 
-from benchmarks.common import DATATROVE, FROMZERO, source_texts, timed, write_corpus, write_gpt2
+from benchmarks.common import DATATROVE, FROMZERO, Timing, in_turns, source_texts, timed, write_corpus, write_gpt2
 from pipeline.data.sharding.shards import Shards
 from pipeline.data.tokenizing.bpe import SPLIT_PATTERN
 from pipeline.data.tokenizing.sampling import SAMPLE_BYTES
@@ -23,27 +23,21 @@ CORPUS_BYTES = 512_000_000
 # datatrove gives each file to one core.
 FILES = 8
 VOCAB_SIZE = 32_768
-# A time is the median of these rounds, unless one takes very long.
-ROUNDS = 3
 ONCE_PAST_SECONDS = 60
 
 
 def race(folder: Path, size: int, commands: dict[str, list]) -> None:
     """The first command is ours. Each writes to the folder that has its name."""
-    timings = {name: [] for name in commands}
-    for _ in range(ROUNDS):
-        for name, command in commands.items():
-            if all(timing.seconds < ONCE_PAST_SECONDS for timing in timings[name]):
-                shutil.rmtree(folder / name, ignore_errors=True)
-                timings[name].append(timed(*command))
-    seconds = {name: median(timing.seconds for timing in timings[name]) for name in commands}
+
+    def afresh(name: str) -> Timing:
+        shutil.rmtree(folder / name, ignore_errors=True)
+        return timed(*commands[name])
+
+    timings = in_turns({name: partial(afresh, name) for name in commands}, ONCE_PAST_SECONDS)
+    ours = next(iter(timings.values())).seconds
     print(f"\n{size / 1e6:.0f} MB")
-    for name in commands:
-        peak, ratio = (
-            max(timing.peak_bytes for timing in timings[name]) / 1e6,
-            seconds[name] / next(iter(seconds.values())),
-        )
-        print(f"{name:<12}{seconds[name]:8.1f} s{ratio:7.2f} x{peak:7.0f} MB in one process", flush=True)
+    for name, (seconds, peak, _) in timings.items():
+        print(f"{name:<12}{seconds:8.1f} s{seconds / ours:7.2f} x{peak / 1e6:7.0f} MB in one process", flush=True)
 
 
 def shard(folder: Path, corpus: Path) -> None:

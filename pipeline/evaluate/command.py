@@ -46,7 +46,12 @@ class Exam(NamedTuple):
     shots: int | None
 
 
-def inputs_of(exam: Exam) -> Inputs:
+def prepare(exam: Exam) -> Inputs | None:
+    """The text to score, if any. This comes before a model is opened, which may take minutes."""
+    if exam.tasks:
+        require_extra("eval", "lm_eval", "--tasks")
+    if exam.tasks and not (exam.texts or exam.source):
+        return None
     if exam.source and exam.target and not exam.texts:
         return find_aligned(exam.source, exam.target, exam.reading._replace(field="source", target="target"))
     field = exam.source or exam.reading.field
@@ -68,12 +73,10 @@ def score_inputs(exam: Exam, found: Inputs, stored: StoredModel, host: StoredMod
     return text.evaluate(stored, found, context, exam.stride)
 
 
-def parts_of(exam: Exam) -> Iterator[Part]:
-    if exam.texts or exam.source or not exam.tasks:
-        found = inputs_of(exam)
+def parts_of(exam: Exam, found: Inputs | None) -> Iterator[Part]:
+    if found:
         yield "text", (repr(found), exam.context, exam.stride, exam.beams), partial(score_inputs, exam, found)
     if exam.tasks:
-        require_extra("eval", "lm_eval", "--tasks")
         from pipeline.evaluate.tasks import run_tasks
 
         files = [size_and_checksum(Path(name)) for name in exam.tasks if is_task_file(name) and Path(name).is_file()]
@@ -84,22 +87,18 @@ def parts_of(exam: Exam) -> Iterator[Part]:
 def evaluate(names: Sequence[str], exam: Exam, every_checkpoint: bool) -> dict[str, Any]:
     if every_checkpoint:
         return evaluate_checkpoints(names[0], exam)
-    parts, models = list(parts_of(exam)), list(map(open_model, names))
-    if len(models) == 1:
-        return sit(exam, parts, models[0], models[0], anew=True)
-    if not exam.context and not any(each.config.reads_examples for each in models):
+    found, models = prepare(exam), list(map(open_model, names))
+    if len(models) > 1 and not exam.context and not any(each.config.reads_examples for each in models):
         exam = exam._replace(context=min(text.context_for(each, None, exam.stride) for each in models))
-        parts = list(parts_of(exam))
-    host = next((each for each in models if each.checkpoint), models[0])
-    named = zip(names, models, strict=True)
-    return {"models": [{"model": name} | sit(exam, parts, each, host, anew=True) for name, each in named]}
+    parts, host = list(parts_of(exam, found)), next((each for each in models if each.checkpoint), models[0])
+    scores = [sit(exam, parts, each, host, anew=True) for each in models]
+    if len(models) == 1:
+        return scores[0]
+    return {"models": [{"model": name} | figures for name, figures in zip(names, scores, strict=True)]}
 
 
 def sit(exam: Exam, parts: list[Part], stored: StoredModel, host: StoredModel, anew: bool) -> dict[str, Any]:
-    """The scores are kept in the model's run or, if it has none, in its host's."""
-    card = stored.checkpoint and Scorecard.of(stored.checkpoint)
-    if host.checkpoint and stored.folder:
-        card = Scorecard.of_guest(host.checkpoint.run, stored.folder)
+    card = host.checkpoint and Scorecard.of_model(stored, host.checkpoint.run)
     note = f" (first {exam.limit})" * bool(exam.limit) + f" ({exam.shots} shots)" * (exam.shots is not None)
     figures: dict[str, Any] = {}
     for kind, question, answer in parts:
@@ -110,7 +109,7 @@ def sit(exam: Exam, parts: list[Part], stored: StoredModel, host: StoredModel, a
 
 
 def evaluate_checkpoints(model: str, exam: Exam) -> dict[str, Any]:
-    parts = list(parts_of(exam))
+    parts = list(parts_of(exam, prepare(exam)))
     checkpoints = list(newest_first(folder_of(model)))[::-1]
     if not checkpoints:
         raise UserError(f"--all needs a run with checkpoints, and {model} has none.")

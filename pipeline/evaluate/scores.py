@@ -4,12 +4,15 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
 from pipeline.system.files import kind_of, read_json, write_json
 from pipeline.train.checkpoints.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from pipeline.formats.stored import StoredModel
 
 SCORES = "scores"
 
@@ -27,12 +30,14 @@ class Scorecard(NamedTuple):
         return cls(checkpoint.run, checkpoint.folder.name, checkpoint.digest, checkpoint.position.step)
 
     @classmethod
-    def of_guest(cls, run: Path, folder: Path) -> "Scorecard":
-        """Its files' sizes and times tell it from another, under any name."""
-        files = sorted(
-            (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.glob("*.safetensors")
-        )
-        return cls(run, f"model-{xxh3_64_hexdigest(repr(files).encode())}", "")
+    def of_model(cls, stored: "StoredModel", host: Path) -> "Scorecard":
+        """One that is no run is kept in its host, where its files' sizes and times tell it from another."""
+        if stored.checkpoint:
+            return cls.of(stored.checkpoint)
+        assert stored.folder
+        weights = sorted(stored.folder.glob("*.safetensors"))
+        files = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in weights]
+        return cls(host, f"model-{xxh3_64_hexdigest(repr(files).encode())}", "")
 
     def file(self, question: object) -> Path:
         """`question` is all that decides the result, besides the weights."""

@@ -1,6 +1,5 @@
 """A model that is no run, such as the one that a run started from, measured as that run measures itself."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import models
@@ -13,7 +12,7 @@ from pipeline.formats.locate import open_model
 from pipeline.formats.stored import from_checkpoint
 from pipeline.objectives.choosing import source_for
 from pipeline.objectives.heldout import moved
-from pipeline.report.history import History
+from pipeline.report.history import History, by_source
 from pipeline.report.samples import write_samples
 from pipeline.train.checkpoints.checkpoint import Origin, result_of
 from pipeline.train.ranks.world import World
@@ -47,16 +46,9 @@ def measure_baseline(name: str, run: History, prompts: list[str]) -> Baseline:
         model, source = stored.load(), source_for(Shards(own_shards(host)), run.recipe, World(0, 1, 0, 1), Origin())
         return Validation(model, lambda *batch: model(*moved(batch, model.device)), source, run.recipe)()
 
-    card = (
-        Scorecard.of(stored.checkpoint)
-        if stored.checkpoint
-        else Scorecard.of_guest(run.folder, Path(str(stored.folder)))
-    )
+    card = Scorecard.of_model(stored, run.folder)
     figures = card.answer(["held-out", run.description.id], "held-out", validate)
-    levels = {column: value for column, value in figures.items() if column != "sources"}
-    levels |= {
-        f"source {each}": own.get("val_bpb", own["val_loss"]) for each, own in figures.get("sources", {}).items()
-    }
+    levels = {column: value for column, value in figures.items() if column != "sources"} | by_source(figures)
     texts = (
         card.answer(["samples", *prompts], "samples", lambda: write_samples(stored, prompts, run.recipe.seed))
         if prompts

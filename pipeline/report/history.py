@@ -18,6 +18,7 @@ from pipeline.train.description import DESCRIPTION_FILE, METRICS_FILE, Descripti
 
 NUMBERS = ("step", "tokens", "seconds", "loss", "lr", "grad_norm", "val_loss", "val_bpb", "mfu", "data_wait")
 EVENTS = ("skipped", "resumed")
+SOURCE = "source "
 
 
 @dataclass
@@ -56,11 +57,16 @@ def read_history(folder: Path, name: str) -> History:
     recipe = load_recipe([str(folder / RECIPE_FILE)])
     for line in lines_with(b'"sources"', data, len(whole_lines)) if recipe.data.is_mixture else ():
         row = int(columns["step"].searchsorted(line["step"]))
-        for source, figures in line["sources"].items():
-            if f"source {source}" not in columns:
-                columns[f"source {source}"] = np.full(len(table), np.nan)
-            columns[f"source {source}"][row] = figures.get("val_bpb", figures["val_loss"])
+        for column, value in by_source(line).items():
+            if column not in columns:
+                columns[column] = np.full(len(table), np.nan)
+            columns[column][row] = value
     return History(name, folder, recipe, read_description(folder), columns)
+
+
+def by_source(line: dict[str, Any]) -> dict[str, float]:
+    """Each source's held-out figure, by the name of its column."""
+    return {f"{SOURCE}{name}": own.get("val_bpb", own["val_loss"]) for name, own in line.get("sources", {}).items()}
 
 
 def numbers_in(column: pa.ChunkedArray) -> NDArray:

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter
 from numpy.typing import NDArray
 
 from pipeline.console import amount
-from pipeline.report.history import History
+from pipeline.report.history import SOURCE, History
 
 # A curve is the means of this many stretches.
 POINTS = 300
@@ -45,7 +45,7 @@ def plots_for(runs: list[History]) -> Iterator[Plot]:
     figure, column = ("bits per byte", "val_bpb") if all(run.has_bytes for run in runs) else ("loss", "val_loss")
     yield Plot(f"Held-out {figure}, by tokens", "tokens", column, is_loss=True)
     yield Plot(f"Held-out {figure}, by time", "seconds", column, is_loss=True)
-    for name in dict.fromkeys(name for run in runs for name in run.columns if name.startswith("source ")):
+    for name in dict.fromkeys(name for run in runs for name in run.columns if name.startswith(SOURCE)):
         yield Plot(f"Held-out {figure} of {name}", "tokens", name, is_loss=True)
     yield Plot("Learning rate", "step", "lr")
     yield Plot("Gradient norm (× skipped step)", "step", "grad_norm")

@@ -182,7 +182,7 @@ class Shards:
     def check(self, contents: bool, share: slice = slice(None)) -> None:
         for shard in self.manifest.shards[share]:
             shard.check(self.folder, contents)
-        for name, column in self.manifest.ranges.items():
+        for name, column in list(self.manifest.ranges.items())[share]:
             column.check(self.folder / name, contents)
 
     @property
