@@ -84,12 +84,16 @@ def test_llama_cpp_gives_our_ids_and_logits(runs, tmp_path, name):
     if not (runs / name).exists():
         pytest.skip("needs a download of openai-community/gpt2")
     assert_llama_cpp_agrees(runs / name, tmp_path / "model.gguf")
-    assert ("REQUIRES" in (tmp_path / "Modelfile").read_text()) == (name == "mixed")
+    assert ("REQUIRES" in (tmp_path / "Modelfile").read_text()) == (name in ("mixed", "gpt2-tokenizer"))
 
 
 @pytest.mark.parametrize("name", ["llama3", "qwen3"])
 def test_so_it_does_for_rope_scaling_wide_heads_and_spare_rows(tokenizer, tmp_path, name):
     assert_llama_cpp_agrees(save_stock_model(name, tmp_path / name, tokenizer), tmp_path / "model.gguf")
+
+
+def test_so_it_does_for_a_file_that_is_named_like_another_model(runs, tmp_path):
+    assert_llama_cpp_agrees(runs / "llama", tmp_path / "delphi3.gguf", "f16", 0.02)
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from jobs import train_all
 from mock_hub import serving
 from safetensors.torch import load_file
@@ -135,6 +136,14 @@ def test_what_is_not_implemented_is_refused_by_name(folders, tmp_path, name, cha
     folder = shutil.copytree(folders[name], tmp_path / name)
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | change))
     assert named in refusal("generate", folder)
+
+
+def test_saved_padding_is_not_taken_for_a_start_token(folders, tmp_path):
+    folder = shutil.copytree(folders["gpt2"], tmp_path / "model")
+    theirs = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    theirs(["Ada"], padding="max_length", max_length=16)
+    theirs.save_pretrained(folder)
+    assert open_model(str(folder)).config.start_id is None
 
 
 def test_cut_off_and_pickled_weights_are_refused(folders, tmp_path):

@@ -27,7 +27,8 @@ from pipeline.data.reading.model import Reading
 from pipeline.data.sharding.shards import Shards
 from pipeline.data.tokenizing import bpe, sampling
 from pipeline.data.tokenizing.bpe import merges_of
-from pipeline.data.tokenizing.sources import from_tiktoken, load_tokenizer, spell
+from pipeline.data.tokenizing.sources import adopt, from_tiktoken, load_tokenizer, spell
+from pipeline.data.tokenizing.text_stream import TextStream
 
 any_text = st.lists(st.text(st.characters(codec="utf-8")) | st.sampled_from(AWKWARD_TEXTS), max_size=4).map("".join)
 
@@ -67,6 +68,43 @@ def test_every_character_splits_as_in_the_reference(tmp_path, pattern):
     tokenizer = load_tokenizer(tmp_path)
     expected = reference_ids(tmp_path / "tokenizer.json", texts)
     assert [text[1] for text, ids in zip(texts, expected, strict=True) if tokenizer.encode(text) != ids] == []
+
+
+def test_a_text_that_the_fast_encoder_fails_on_gets_the_references_ids(tokenizer, tmp_path):
+    (path := tmp_path / "tokenizer.json").write_text(tokenizer.definition.replace(spell(b"\x1d"), "gone"))
+    lacking, texts = load_tokenizer(path), ["Ada", "Ada\x1dBo"]
+    with pytest.raises(ValueError, match="no token"):
+        lacking.fast.encode(texts[1])
+    assert [ids.tolist() for ids in lacking.encode_each(texts)] == reference_ids(path, texts)
+
+
+def with_byte_fallback():
+    """As Llama 2's."""
+    pieces = ["</s>", "▁", *"abc", *(f"<0x{byte:02X}>" for byte in range(256))]
+    model = tokenizers.models.BPE({piece: index for index, piece in enumerate(pieces)}, [], byte_fallback=True)
+    reference, steps = tokenizers.Tokenizer(model), tokenizers.decoders
+    reference.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+    reference.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
+    return adopt(reference, "</s>")
+
+
+def streamed(tokenizer, prompt, ids):
+    stream = TextStream(tokenizer, tokenizer.encode(prompt))
+    return "".join(map(stream.add, ids)) + stream.rest()
+
+
+@given(prompt=st.sampled_from(["a", "a ", "భాష", "a \ufffd"]), text=st.text("ab é\nభ👩\ufffd"))
+def test_ids_streamed_after_a_prompt_give_their_text(tokenizer, prompt, text):
+    for each in (tokenizer, with_byte_fallback()):
+        assert streamed(each, prompt, each.encode(text)) == text
+
+
+def test_a_stray_byte_in_a_stream_spoils_nothing_else():
+    tokenizer = with_byte_fallback()
+    ids = [*tokenizer.encode(" é"), tokenizer.reference.token_to_id("<0x80>"), *tokenizer.encode(" b")]
+    assert streamed(tokenizer, "a", ids) == " é\ufffd b"
 
 
 def test_indic_marks_stay_with_their_letters(tmp_path):

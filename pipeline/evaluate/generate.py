@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 import torch
-from tokenizers.decoders import DecodeStream
 from torch import Tensor
 
 from models.layers.cache import Cache
 from models.layers.decoder import Decoder
+from pipeline.data.tokenizing.text_stream import TextStream
 from pipeline.evaluate.replay import Replay
 from pipeline.formats.stored import StoredModel
 
@@ -121,18 +121,13 @@ class Writer:
     ) -> Iterator[tuple[int, list[int], str]]:
         """A prompt's index, its new ids, and the text that they complete. A text ends at the end-of-text id."""
         tokenizer = self.tokenizer
-        # Decoded after the prompt, since some tokenizers drop the space that begins a text.
-        streams = [DecodeStream(ids, skip_special_tokens=False) for ids in prompts]
-        unspoken: list[list[int]] = [[] for _ in prompts]
+        streams = [TextStream(tokenizer, ids) for ids in prompts]
         for row, token in next_ids(self.model, prompts, sampling, tokenizer.vocab_size, wanted, first):
             if token == tokenizer.end_id:
                 wanted.discard(row)
-                continue
-            text = streams[row].step(tokenizer.reference, token) or ""
-            unspoken[row] = [] if text else [*unspoken[row], token]
-            yield row, [token], text
-        # Part of a character.
-        yield from ((row, [], tokenizer.decode(ids)) for row, ids in enumerate(unspoken) if ids)
+            else:
+                yield row, [token], streams[row].add(token)
+        yield from ((row, [], stream.rest()) for row, stream in enumerate(streams) if stream.waiting)
 
     def stream(self, prompt: str, sampling: Sampling) -> Iterator[str]:
         return (text for _, _, text in self.pieces([self.ids_of(prompt)], sampling, {0}))

@@ -59,8 +59,7 @@ def export(stored: StoredModel, out: Path, dtype: str | None = None) -> dict[str
     out.parent.mkdir(parents=True, exist_ok=True)
     architecture = gguf.MODEL_ARCH_NAMES[ARCHITECTURES[config.family]]
     with replacing(out) as path, closing(gguf.GGUFWriter(path, architecture)) as writer:
-        writer.add_description(SIGNATURE)
-        writer.add_name(out.stem)
+        writer.add_description(SIGNATURE)  # It has no name: llama.cpp would take "delphi3" for Phi-3, and fail.
         writer.add_file_type(file_type)
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         add_shape(writer, config)
@@ -77,7 +76,7 @@ def export(stored: StoredModel, out: Path, dtype: str | None = None) -> dict[str
             values = narrowed(values, torch.float16 if kind == Type.F16 else torch.float32, entry.name)
             writer.write_tensor_data(gguf.quantize(values.numpy(), kind))
     write_text(modelfile, modelfile_text(stored, out))
-    if split_name(stored.tokenizer) == "qwen35":
+    if needs_late_ollama(stored):
         say("In Ollama this model needs release 0.30 or later. Earlier ones load it, but split its prompts wrongly.")
     return {"out": str(out), "modelfile": str(modelfile)}
 
@@ -129,6 +128,12 @@ def modelfile_for(out: Path) -> Path:
     raise UserError(f"{path} exists, and fromzero did not write it for this model. Name another file.")
 
 
+def needs_late_ollama(stored: StoredModel) -> bool:
+    """Before 0.30 it lacks the split for combining marks, and gives every qwen3 model the split of Qwen's own."""
+    split = split_name(stored.tokenizer)
+    return split == "qwen35" or (stored.config.family == "qwen3" and split != "qwen2")
+
+
 def modelfile_text(stored: StoredModel, out: Path) -> str:
     context = min(stored.config.max_context, 8192)
     lines = [
@@ -140,6 +145,6 @@ def modelfile_text(stored: StoredModel, out: Path) -> str:
         f"PARAMETER num_predict {min(context, 256)}",
         "PARAMETER repeat_penalty 1",
     ]
-    if split_name(stored.tokenizer) == "qwen35":
+    if needs_late_ollama(stored):
         lines += ["# Earlier releases do not know this tokenizer's split, and would give other ids.", "REQUIRES 0.30.0"]
     return "\n".join(lines) + "\n"

@@ -195,5 +195,7 @@ def read_model(folder: Path, name: str) -> StoredModel:
 
 def start_id_of(folder: Path) -> int | None:
     """What its tokenizer puts before every text."""
-    encoding = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE)).encode("a")
+    reference = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+    reference.no_padding()  # transformers saves whatever padding was last used, which may be on the left.
+    encoding = reference.encode("a")
     return encoding.ids[0] if encoding.special_tokens_mask[:1] == [1] else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -107,10 +108,11 @@ class Tokenizer:
     def encode_all(self, texts: list[str]) -> tuple[Ids, NDArray[np.int64]]:
         """Every text's ids in one array, and offsets: text i has `ids[offsets[i]:offsets[i + 1]]`."""
         if self.fast is not None:
-            flat, bounds = self.fast.encode_batch_flat(texts, split_special_tokens=True)
-            ids = np.frombuffer(flat, "<u4")
-            if not self.has_controls(ids):
-                return ids, np.frombuffer(bounds, "<u8").astype(np.int64)
+            with suppress(ValueError):  # for a byte that has no token, or a million spaces in a row
+                flat, bounds = self.fast.encode_batch_flat(texts, split_special_tokens=True)
+                ids = np.frombuffer(flat, "<u4")
+                if not self.has_controls(ids):
+                    return ids, np.frombuffer(bounds, "<u8").astype(np.int64)
         encodings = self.reference.encode_batch_fast(texts, add_special_tokens=False)
         lists = [self.without_controls(text, each.ids) for text, each in zip(texts, encodings, strict=True)]
         return np.fromiter(chain.from_iterable(lists), np.uint32), np.cumsum([0, *map(len, lists)])
