@@ -9,14 +9,17 @@ before=$(checkpoints)
 
 # The ranks hear these too. This script must outlive them.
 trap : TERM USR1
-srun --kill-on-bad-exit=1 --cpus-per-task={{ cores }} {{ commands[0] | join_quoted }}
+srun --kill-on-bad-exit=1 --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" {{ commands[0] | join_quoted }}
 status=$?
 
-# Worth another try: a stop, a lost rank, or a kill. But not for ever, if the tries save nothing.
+# Worth another try: a stop, a lost rank, or a kill.
 (( status == {{ stopped }} || status == {{ lost }} || status > 128 )) || exit $status
-[[ $(checkpoints) != "$before" ]] || (( ${SLURM_RESTART_COUNT:-0} < 3 )) || exit $status
-# A job that its owner has cancelled is neither running nor pre-empted.
-if scontrol show job "$SLURM_JOB_ID" | grep -Eq '^ *(JobState=(RUNNING|TIMEOUT|PREEMPTED)|.*PreemptTime=[0-9])'; then
+# But not for ever. This file has a line for each try in a row that saved nothing.
+fruitless={{ fruitless | quote }}
+if [[ $(checkpoints) == "$before" ]]; then date >>"$fruitless"; else : >"$fruitless"; fi
+(( $(wc -l <"$fruitless") <= 3 )) || exit $status
+# A job that its owner has cancelled is not running, out of time or pre-empted.
+if scontrol show job "$SLURM_JOB_ID" | grep -Eq '^ *JobState=(RUNNING|\w+ Reason=TimeLimit)|PreemptTime=[0-9]'; then
     echo "Requeueing job $SLURM_JOB_ID." >&2
     scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -11,6 +11,7 @@ from pipeline.train import loop
 from pipeline.train.checkpoints.saving import Saver
 from pipeline.train.engine import Engine
 from pipeline.train.ranks.team import Team
+from pipeline.train.ranks.watchdog import Watchdog
 from pipeline.train.validation import Validation
 
 due = set()
@@ -26,6 +27,11 @@ ACTIONS = {
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "crash": crash,
 }
+
+
+def terminate():
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(0.5)
 
 
 def slow_down_the_store():
@@ -75,6 +81,7 @@ def install():
     loop.accumulate, Engine.backward = faulty_accumulate, faulty_backward
     before(Validation, "__call__", "signal in evaluation", lambda: os.killpg(0, signal.SIGUSR1))
     before(Team, "leave", "slow store", slow_down_the_store)
+    before(Watchdog, "tell_everyone", "signal in farewell", terminate)
     before(Saver, "save", "signal in save", lambda: os.killpg(0, signal.SIGTERM))
 
 

@@ -99,6 +99,12 @@ def test_a_failing_rank_ends_the_job_and_is_named(recipe, tmp_path, kind, rank, 
         assert re.search(message, other.printed.splitlines()[-1]), other.printed
 
 
+def test_a_launchers_signal_does_not_turn_a_failure_into_a_stop(recipe, tmp_path):
+    plant(tmp_path / "run", ("crash", 1, [2]), ("signal in farewell", 1, [2]))
+    with ranks_of(2, *FORKED, "train", *recipe) as ranks:
+        assert [rank.finish() for rank in ranks] == [1, 1], ranks[1].printed
+
+
 def test_a_run_that_ends_while_its_store_is_slow_succeeds(recipe, tmp_path):
     """A thread that is in torch's code when Python shuts down aborts the process."""
     plant(tmp_path / "run", ("slow store", 0, [2]))

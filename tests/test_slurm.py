@@ -63,6 +63,22 @@ def test_a_dry_run_shows_each_kind_of_jobs_own_settings(corpus, tmp_path, monkey
     assert not (tmp_path / "run").exists()
 
 
+def test_only_fruitless_tries_in_a_row_end_the_requeueing(corpus, tmp_path):
+    """The script, with an srun that is always stopped, and saves when it is told to."""
+    stand_ins = "srun() { $SAVE; return 75; }; scontrol() { echo JobState=RUNNING; }; SLURM_JOB_END_TIME=1"
+    recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "slurm.options": "--gres=gpu:a100:2"})
+    script = report("submit", *recipe, "slurm.gpus=2", "--dry-run")["scripts"]["train"]
+    assert "--gpus-per-node" not in script
+    Path(re.search("--chdir=(.*)", script)[1]).mkdir(parents=True)
+
+    def requeues(save):
+        command = "bash", "-c", f"{stand_ins}; SAVE='{save}'\n{script}"
+        return "Requeueing" in spawn(*command, exit_code=75).stderr
+
+    saving = f"mkdir -p {tmp_path}/checkpoints/step-1"
+    assert list(map(requeues, [":", ":", ":", saving, ":", ":", ":", ":"])) == [*[True] * 7, False]
+
+
 @pytest.fixture(scope="module")
 def cluster():
     if not shutil.which("slurmctld"):
@@ -125,16 +141,21 @@ class TestOnSlurm:
         assert report("inspect", run / "shards")["documents"] == 400
         assert {path.name for path in folder.iterdir()} == {"text $0.jsonl", "my $run"}
 
-    def test_a_cancelled_job_saves_and_stays_cancelled(self, cluster, corpus, tmp_path):
+    def test_a_job_whose_time_is_cut_goes_on_and_a_cancelled_one_does_not(self, cluster, corpus, tmp_path, monkeypatch):
         hub_file("openai-community/gpt2")
         recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "train.steps": 10**6, "tokenizer.name": "gpt2"})
         # Only the submitting command can download, and the jobs must not need its cache.
-        jobs = report("submit", *recipe, f"slurm.setup=export HF_HOME={Path(tmp_path, 'slurm', 'empty')}")["jobs"]
+        recipe += [f"slurm.setup=export HF_HOME={Path(tmp_path, 'slurm', 'empty')}", "slurm.options=--partition=main"]
+        monkeypatch.setenv("SBATCH_PARTITION", "absent")
+        jobs = report("submit", *recipe)["jobs"]
         until(lambda: steps_logged(tmp_path) or not queue(), 200, pause=0.5)
+        spawn("scontrol", "update", f"JobId={jobs[-2]['id']}", "EndTime=now+2")
+        until(lambda: b"resumed" in (tmp_path / "metrics.jsonl").read_bytes() or not queue(), 200, pause=1)
+        assert queue(), logs(tmp_path)
         spawn("scancel", jobs[-2]["id"])
         until(lambda: not queue(), 90, pause=1)
         assert newest(tmp_path).position.step == steps_logged(tmp_path), logs(tmp_path)
-        assert "Requeueing" not in logs(tmp_path)
+        assert logs(tmp_path).count("Requeueing") == 1
 
     def test_a_refused_job_leaves_none_in_the_queue(self, cluster, corpus, tmp_path):
         recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "slurm.options": "--partition=absent"})

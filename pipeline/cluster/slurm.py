@@ -12,9 +12,8 @@ OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS$|JWT$)")
 
 def outside_this_job() -> dict[str, str]:
     """The environment for sbatch. From inside a job, it would hand that job's memory, cores and end to the new one."""
-    if "SLURM_JOB_ID" not in os.environ:
-        return dict(os.environ)
-    return {name: value for name, value in os.environ.items() if not OF_A_JOB.match(name)}
+    given = {name: value for name, value in os.environ.items() if name != "MASTER_ADDR"}  # Its nodes are not known yet.
+    return {name: value for name, value in given.items() if not ("SLURM_JOB_ID" in given and OF_A_JOB.match(name))}
 
 
 def task_as_rank() -> dict[str, str]:
@@ -29,7 +28,7 @@ def task_as_rank() -> dict[str, str]:
         "WORLD_SIZE": given["SLURM_STEP_NUM_TASKS"],
         "LOCAL_RANK": given["SLURM_LOCALID"],
         "LOCAL_WORLD_SIZE": str(tasks_by_node(given["SLURM_STEP_TASKS_PER_NODE"])[int(given["SLURM_NODEID"])]),
-        "MASTER_ADDR": first_host(given["SLURM_STEP_NODELIST"]),
+        "MASTER_ADDR": given.get("MASTER_ADDR") or first_host(given["SLURM_STEP_NODELIST"]),
         "MASTER_PORT": given.get("MASTER_PORT", str(FIRST_PORT + step % PORTS)),
     }
 

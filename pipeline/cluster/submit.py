@@ -48,7 +48,8 @@ def submit(given: Recipe, dry_run: bool) -> dict[str, Any]:
     out = Path(recipe.out)
     # Queued jobs read their recipe later, so each submission keeps its own.
     folder = out / "slurm" / time.strftime("%Y%m%d-%H%M%S")
-    scripts = {job.name: script_of(job, recipe, folder) for job in jobs_of(recipe, corpus, folder / "recipe.yaml")}
+    jobs = list(jobs_of(recipe, corpus, folder / "recipe.yaml"))
+    scripts = {job.name: script_of(job, recipe, folder) for job in jobs}
     if dry_run:
         return {"scripts": scripts}
     with claim(out, "run"):
@@ -58,9 +59,10 @@ def submit(given: Recipe, dry_run: bool) -> dict[str, Any]:
         write_text(folder / "recipe.yaml", recipe.to_yaml(with_stop=True))
         for name, script in scripts.items():
             write_text(folder / f"{name}.sbatch", script)
-    jobs = chain([folder / f"{name}.sbatch" for name in scripts])
-    say(f"The logs will be in {folder}. To call it all off: scancel {' '.join(jobs)}")
-    return {"jobs": [{"stage": name, "id": job} for name, job in zip(scripts, jobs, strict=True)], "logs": str(folder)}
+    # On the command line too, since SBATCH_ variables would override the script's lines.
+    ids, cancel = chain([[*options_of(job, recipe, folder), str(folder / f"{job.name}.sbatch")] for job in jobs])
+    say(f"The logs will be in {folder}. To call it all off: {shlex.join(cancel)}")
+    return {"jobs": [{"stage": name, "id": job} for name, job in zip(scripts, ids, strict=True)], "logs": str(folder)}
 
 
 def largest_node() -> tuple[int, bool]:
@@ -113,9 +115,11 @@ def jobs_of(recipe: Recipe, corpus: Corpus, recipe_file: Path) -> Iterator[Job]:
     yield Job("export", [*exports, ["report", recipe.out]])
 
 
-def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
+def options_of(job: Job, recipe: Recipe, folder: Path) -> list[str]:
     slurm, is_training = recipe.slurm, job.name == "train"
     settings = slurm if is_training else slurm.cpu
+    own = [word for option in settings.options or () for word in words_of(option)]
+    names_gpus = re.search(r"--gres[= ]\S*gpu", " ".join(own))  # sbatch takes only one way of asking.
     options = {
         "job-name": f"{Path(recipe.out).name}-{job.name}",
         "chdir": folder,
@@ -126,12 +130,16 @@ def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
         "nodes": slurm.nodes if is_training else 1,
         "ntasks-per-node": recipe.train.ranks // slurm.nodes if is_training else 1,
         # Not per task, which would hide the node's other GPUs from NCCL.
-        "gpus-per-node": is_training and slurm.gpus,
+        "gpus-per-node": is_training and not names_gpus and slurm.gpus,
         "cpus-per-task": settings.cores,
         "time": settings.time,
     }
-    words = ["--requeue", *(f"--{name}={value}" for name, value in options.items() if value)]
-    words += [word for option in settings.options or () for word in words_of(option)]
+    return ["--requeue", *(f"--{name}={value}" for name, value in options.items() if value), *own]
+
+
+def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
+    is_training = job.name == "train"
+    settings = recipe.slurm if is_training else recipe.slurm.cpu
     # In a wrapper, this interpreter's path may mean nothing.
     program = (
         [*words_of(settings.wrapper), "fromzero"] if settings.wrapper else [sys.executable, "-P", "-m", "pipeline"]
@@ -141,12 +149,12 @@ def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
     )
     templates.filters |= {"quote": shlex.quote, "join_quoted": shlex.join}
     return templates.get_template("train.sbatch" if is_training else "job.sbatch").render(
-        options=map(directive, re.split(r"\0(?=-)", "\0".join(words))),
+        options=map(directive, re.split(r"\0(?=-)", "\0".join(options_of(job, recipe, folder)))),
         folder=str(Path.cwd()),
         setup=settings.setup,
         commands=[[*program, *command] for command in job.commands],
         parts=job.parts,
-        cores=settings.cores,
+        fruitless=str(folder / "fruitless-tries"),
         checkpoints=f"{recipe.out}/{checkpoint.CHECKPOINTS}",
         stopped=Stopped.exit_code,
         lost=Lost.exit_code,
@@ -170,22 +178,25 @@ def directive(option: str) -> str:
     return " ".join(word if re.fullmatch(r"[\w%+,./:=@-]+", word) else f'"{word}"' for word in escaped)
 
 
-def chain(scripts: list[Path]) -> list[str]:
-    """All of the jobs are submitted, or none is left in the queue."""
-    jobs: list[str] = []
+def chain(submissions: list[list[str]]) -> tuple[list[str], list[str]]:
+    """The jobs' ids, and the command that cancels them. All are submitted, or none is left in the queue."""
+    ids: list[str] = []
+    cancel: list[str] = []
     try:
-        for script in scripts:
-            after = [f"--dependency=afterok:{jobs[-1]}"] if jobs else []
-            jobs.append(call("sbatch", "--parsable", *after, str(script)).split()[-1].partition(";")[0])
+        for *options, script in submissions:
+            after = [f"--dependency=afterok:{ids[-1]}"] if ids else []
+            job, _, cluster = call("sbatch", "--parsable", *options, *after, script).split()[-1].partition(";")
+            ids.append(job)
+            cancel = ["scancel", *[f"--clusters={cluster}"] * bool(cluster), *ids]
     except UserError:
-        if jobs:
-            call("scancel", *jobs)
+        if cancel:
+            call(*cancel)
         raise
-    return jobs
+    return ids, cancel
 
 
 def call(*command: str) -> str:
     result = subprocess.run(command, capture_output=True, text=True, env=outside_this_job())
     if result.returncode:
-        raise UserError(f"`{shlex.join(command)}` failed: {result.stderr.strip()}. Check the recipe's slurm section.")
+        raise UserError(f"{command[0]} failed: {result.stderr.strip()}. Check the recipe's slurm section.")
     return result.stdout

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from pipeline.console import say
 from pipeline.errors import Diverged, Failure, Lost, Stopped, as_failure
 from pipeline.system.lease import drop_leases
+from pipeline.system.signals import handling_stop_signals
 from pipeline.train.memory import OutOfMemory, start_again
 from pipeline.train.ranks.team import Team
 
@@ -82,7 +83,9 @@ class Watchdog:
         except BaseException as error:
             if self.world.size == 1 and not (isinstance(error, OutOfMemory) and error.smaller):
                 raise
-            self.end(self.ending_for(error))
+            # A launcher signals the rest when the first rank exits, which must not turn a failure into a stop.
+            with handling_stop_signals(lambda _: None):
+                self.end(self.ending_for(error))
         finally:
             self.done.set()
             # One that comes out of torch's code while Python shuts down would abort the process.
