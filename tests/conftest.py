@@ -12,6 +12,8 @@ from pipeline.data.tokenizing.sources import load_tokenizer
 property_settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 property_settings.register_profile("fuzz", database=None, deadline=None, max_examples=1500)
 property_settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+# The command sets this before it imports torch, which forked ranks have already done.
+os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 
 
 @pytest.fixture(scope="session")

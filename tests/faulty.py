@@ -29,9 +29,9 @@ ACTIONS = {
 }
 
 
-def terminate():
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(0.5)
+def send(number):
+    os.killpg(0, number)
+    time.sleep(0.5)  # for some thread to take it
 
 
 def slow_down_the_store():
@@ -79,10 +79,10 @@ def install():
         return backward(engine, loss * (float("nan") if "nan" in due else 1e5 if "spike" in due else 1), targets)
 
     loop.accumulate, Engine.backward = faulty_accumulate, faulty_backward
-    before(Validation, "__call__", "signal in evaluation", lambda: os.killpg(0, signal.SIGUSR1))
+    before(Validation, "__call__", "signal in evaluation", lambda: send(signal.SIGUSR1))
     before(Team, "leave", "slow store", slow_down_the_store)
-    before(Watchdog, "tell_everyone", "signal in farewell", terminate)
-    before(Saver, "save", "signal in save", lambda: os.killpg(0, signal.SIGTERM))
+    before(Watchdog, "tell_everyone", "signal in farewell", lambda: send(signal.SIGTERM))
+    before(Saver, "save", "signal in save", lambda: send(signal.SIGTERM))
 
 
 if __name__ == "__main__":

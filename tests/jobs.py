@@ -18,6 +18,22 @@ FROMZERO = [BIN / "fromzero"]
 FORKED = ["forked"]
 FAULTY = [sys.executable, ROOT / "tests" / "faulty.py"]
 TORCHRUN = [BIN / "torchrun", "--standalone", "--nproc-per-node=2", "--no-python"]
+LAUNCHERS = {
+    "bare": lambda: [*FROMZERO, "train"],
+    "run": lambda: [*FROMZERO, "run", "train.ranks=2"],
+    "torchrun": lambda: [*TORCHRUN, *FROMZERO, "train"],
+    "script": lambda: [
+        "env",
+        f"PATH={BIN}:{os.environ['PATH']}",
+        "NODES=1",
+        "RANKS_PER_NODE=2",
+        ROOT / "launch" / "torchrun.sh",
+    ],
+    "deepspeed": lambda: [
+        *(BIN / "deepspeed", "--num_accelerators=2", f"--master_port={free_port()}", "--no_python"),
+        *(*FROMZERO, "train"),
+    ],
+}
 
 needs_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root, on Linux")
 
@@ -79,7 +95,7 @@ class Job:
 
     def reach(self, condition, **options):
         until(lambda: condition() or self.poll() is not None, **options)
-        assert condition(), self.printed
+        assert self.poll() is None or condition(), self.printed  # Some conditions hold only for a moment.
 
     def finish(self, seconds=120):
         """Its exit code, once all of its processes have ended."""

@@ -23,7 +23,7 @@ def muon_direction(state, gradient, ahead, updates):
     """By singular values, with none of the product's matrix polynomials."""
     left, values, right = torch.linalg.svd(ahead, full_matrices=False)
     values = values / (1.01 * values.norm() + 1e-7)
-    for a, b, c in QUINTICS[: 3 if len(values) <= 128 else 5]:
+    for a, b, c in QUINTICS[: 3 if len(values) <= 256 else 5]:  # as in steps of up to 4,096 tokens
         values = a * values + b * values**3 + c * values**5
     return left * values @ right
 

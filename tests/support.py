@@ -13,6 +13,7 @@ import torch
 from click.testing import CliRunner
 
 from pipeline.cli import main
+from pipeline.recipe.load import load_recipe
 from pipeline.train.checkpoints.checkpoint import newest
 
 ROOT = Path(__file__).parents[1]
@@ -153,3 +154,17 @@ def assert_same_run(first, second):
     circumstances = "seconds", "peak_memory", "mfu", "data_wait", "resumed"
     untimed = [[line | dict.fromkeys(circumstances) for line in metrics(run)] for run in (first, second)]
     assert untimed[0] == untimed[1]
+
+
+def heldout_texts(shards, source=0):
+    return [shards.tokenizer.decode(ids.tolist()) for ids in shards.heldout_documents(source)]
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) * 3 // 4] ^= 1
+    path.write_bytes(data)
+
+
+def load(*arguments):
+    return load_recipe([str(argument) for argument in arguments], complete=False)

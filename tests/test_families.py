@@ -12,7 +12,7 @@ from support import assert_same_run, invoke, largest_difference, metrics, refusa
 
 from models.layers.head import UNSCORED
 from pipeline.data.sharding.shards import Shards
-from pipeline.evaluate.examples import bleu_split
+from pipeline.evaluate.examples import overlap
 from pipeline.formats.locate import open_model
 from pipeline.objectives.choosing import source_for
 from pipeline.train.checkpoints.checkpoint import Origin, newest
@@ -51,6 +51,14 @@ def runs(tmp_path_factory):
     for name in CLASSES:
         invoke("export", folder / name, "--out", folder / f"{name}-hf")
     return folder
+
+
+@pytest.mark.parametrize("name", ["transformer", "bert", "classifier"])
+def test_the_configs_agree_on_the_special_ids(runs, name):
+    model, tokenizer = stock(runs / f"{name}-hf")
+    assert model.config.pad_token_id == tokenizer.pad_token_id is not None
+    if name == "transformer":
+        assert model.config.eos_token_id == model.generation_config.eos_token_id == tokenizer.eos_token_id
 
 
 def their_logits(model, tokenizer, texts):
@@ -192,8 +200,11 @@ def test_translations_keep_their_lines_and_get_sacrebleus_scores(runs, tmp_path)
     ],
 )
 def test_bleu_gives_credit_in_scripts_without_spaces(reference, output, split):
-    assert bleu_split([reference]) == split
-    assert sacrebleu.corpus_bleu([output], [[reference]], tokenize=split).score > 30
+    assert (
+        overlap([output], [reference])["bleu"]
+        == sacrebleu.corpus_bleu([output], [[reference]], tokenize=split).score
+        > 30
+    )
 
 
 def test_a_classifiers_labels_and_scores_are_transformers_and_sklearns(runs, tmp_path):

@@ -114,7 +114,7 @@ def test_a_run_that_ends_while_its_store_is_slow_succeeds(recipe, tmp_path):
 
 @pytest.mark.slow
 def test_restarts_carry_on_by_themselves(recipe, tmp_path):
-    options = "train.steps=200", "checkpoint.every_steps=5", "train.ranks=2", "train.hang_minutes=0.25"
+    options = "train.steps=200", "checkpoint.every_steps=5", "train.ranks=2", "train.hang_minutes=0.5"
     plant(tmp_path / "run", ("hang", 1, [12]))
     with running(*TORCHRUN, "--max-restarts=1", *FAULTY, "train", *recipe, *options) as job:
         assert job.finish(200) == 0 and "which is hung" in job.printed

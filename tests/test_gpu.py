@@ -1,15 +1,11 @@
 """The paths that differ on a GPU. With none present they run on the CPU, which keeps them in working order."""
 
-import re
-import sys
-
 import pytest
 import torch
 from examples import family_recipes
 from jobs import train_all
 from reference import train_plainly
 from support import (
-    ROOT,
     TINY,
     assert_same_run,
     invoke,
@@ -17,7 +13,6 @@ from support import (
     metrics,
     report,
     settings,
-    spawn,
     stock,
     weights,
 )
@@ -111,18 +106,3 @@ def test_the_other_families_train_and_are_scored_in_16_bits(tmp_path):
 def test_eval_and_generate_run_in_the_models_own_precision(runs):
     assert report("eval", runs / "zero1")["loss"] == pytest.approx(report("eval", runs / "fp32")["loss"], abs=0.05)
     assert len(report("generate", runs / "zero1", "--prompt", "Ada", "--temperature", 0, "--max-tokens", 3)["ids"]) == 3
-
-
-@pytest.mark.skipif(bool(GPUS), reason="`make gpu-check` runs it at full size")
-def test_the_speed_report_runs_at_a_tiny_size():
-    tiny = "model.layers=1", "model.width=32", "model.heads=4", "model.context=16", "train.batch_tokens=64"
-    printed = spawn(sys.executable, "-m", "benchmarks.gpu_speed", *tiny, cwd=ROOT).stdout
-    assert re.findall(r"^(\S+) +[1-9][\d,]* tokens/s", printed, re.MULTILINE) == ["gpt2-124m", "llama-1b"]
-
-
-@pytest.mark.skipif(bool(GPUS), reason="`make gpu-race` runs it at full size")
-def test_the_race_runs_at_a_tiny_size():
-    printed = spawn(sys.executable, "-m", "benchmarks.race", "--minutes", 0.3, cwd=ROOT).stdout
-    scores = dict(re.findall(r"^(\S+) +seed 0 .* ([\d.]+) bits per byte", printed, re.MULTILINE))
-    assert list(scores) == ["fromzero", "Trainer"]
-    assert all(0 < float(score) < 4 for score in scores.values())

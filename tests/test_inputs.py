@@ -25,7 +25,7 @@ LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 TABLE = pa.Table.from_pylist(RECORDS)
 
 
-def write_table(path, delimiter=",", encoding="utf-8"):
+def write_csv(path, delimiter=",", encoding="utf-8"):
     with path.open("w", newline="", encoding=encoding) as file:
         csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(TEXTS)])
 
@@ -56,9 +56,9 @@ FORMS = {
     "a.jsonl.bz2": (lambda path: path.write_bytes(bz2.compress(LINES)),),
     "array.json": (lambda path: path.write_text(json.dumps(RECORDS, indent=2)),),
     "strings.json": (lambda path: path.write_text(json.dumps(TEXTS)),),
-    "a.csv": (write_table,),
-    "wide.csv": (lambda path: write_table(path, ";", "utf-16"), "--encoding", "utf-16"),
-    "a.tsv": (lambda path: write_table(path, "\t"),),
+    "a.csv": (write_csv,),
+    "wide.csv": (lambda path: write_csv(path, ";", "utf-16"), "--encoding", "utf-16"),
+    "a.tsv": (lambda path: write_csv(path, "\t"),),
     "a.parquet": (lambda path: parquet.write_table(TABLE, path, row_group_size=30),),
     "nested.parquet": (write_nested, "--field", "page.body"),
     "a.arrow": (lambda path: feather.write_feather(TABLE, path, chunksize=30),),

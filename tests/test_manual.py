@@ -3,10 +3,11 @@
 import os
 import shutil
 import sys
+from functools import partial
 
 import pytest
 from manual import blocks
-from support import BIN, ROOT, TINY, documents, metrics, settings, spawn
+from support import BIN, ROOT, TINY, documents, fromzero, metrics, settings, spawn
 
 pytestmark = pytest.mark.slow
 
@@ -41,14 +42,10 @@ def test_a_family_and_an_optimizer_are_one_file_each(shards_folder, tmp_path):
     for code in blocks("docs/architecture.md", "python"):
         (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code)
 
-    def fromzero(*arguments):
-        return spawn(
-            sys.executable, "-m", "pipeline", *arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}
-        )
-
+    changed = partial(fromzero, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     new = {"data.train": shards_folder, "out": "run", "model.family": "parallel", "train.optimizer": "signum"}
-    assert "there is no export" in fromzero("run", *settings(TINY, new, {"train.ranks": 2})).stderr
+    assert "there is no export" in changed("run", *settings(TINY, new, {"train.ranks": 2})).stderr
     log = metrics(tmp_path / "run")
     assert log[-1]["val_loss"] < log[0]["loss"] - 1 and (tmp_path / "run" / "report.html").is_file()
-    assert "bpb" in fromzero("eval", "run").stdout
-    assert fromzero("generate", "run", "--prompt", "Ada").stdout.startswith("Ada")
+    assert "bpb" in changed("eval", "run").stdout
+    assert changed("generate", "run", "--prompt", "Ada").stdout.startswith("Ada")

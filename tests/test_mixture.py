@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jobs import train_all
-from support import TINY, documents, metrics, refusal, report, settings, write_jsonl
+from support import TINY, documents, heldout_texts, metrics, refusal, report, settings, write_jsonl
 
 from pipeline.data.sharding.shards import Shards
 from pipeline.objectives.mixture import Mixture
@@ -50,8 +50,7 @@ def test_each_source_has_a_held_out_loss(mixed, tmp_path):
     run, _, _ = mixed
     shards, logged = Shards(run / "shards"), metrics(run)[-1]["sources"]
     for source, name in enumerate(["lower.jsonl", "upper.jsonl"]):
-        texts = [shards.tokenizer.decode(ids.tolist()) for ids in shards.heldout_documents(source)]
-        expected = report("eval", run, "--text", write_jsonl(tmp_path / name, texts))
+        expected = report("eval", run, "--text", write_jsonl(tmp_path / name, heldout_texts(shards, source)))
         assert logged[name] == pytest.approx({"val_loss": expected["loss"], "val_bpb": expected["bpb"]}, abs=1e-5)
 
 

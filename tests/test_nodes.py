@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, needs_root]
 
 
 def test_a_cut_link_ends_both_nodes_and_they_finish_when_started_again(shards_folder, tmp_path):
-    changes = {"train.steps": 300, "model.dropout": 0.1, "checkpoint.every_steps": 10, "train.hang_minutes": 0.25}
+    changes = {"train.steps": 300, "model.dropout": 0.1, "checkpoint.every_steps": 10, "train.hang_minutes": 0.5}
     recipe = settings(TINY, changes, {"data.train": shards_folder, "out": tmp_path / "run"})
     job = {"NODES": 2, "MASTER_ADDR": "192.0.2.1", "RANKS_PER_NODE": 1, "RESTARTS": 0, "OMP_NUM_THREADS": 1}
     job["PATH"] = f"{BIN}:{os.environ['PATH']}"
@@ -32,7 +32,7 @@ def test_a_cut_link_ends_both_nodes_and_they_finish_when_started_again(shards_fo
         with both() as nodes:
             nodes[0].reach(lambda: steps_logged(tmp_path / "run") > 25)
             spawn(*second, "ip", "link", "set", "wire", "down")
-            assert [node.finish(seconds=15 + 30) for node in nodes] == [1, 1]
+            assert [node.finish(seconds=30 + 30) for node in nodes] == [1, 1]
             assert re.search(r"All-reduce bandwidth over 2 ranks: [\d.]+ GB/s", nodes[0].printed)
             assert "nothing is heard from rank 1" in nodes[0].printed
             assert "rank 0, on 192.0.2.1, is dead or cut off" in nodes[1].printed

@@ -41,6 +41,7 @@ for zero in STAGES:
     EXACT[f"shampoo-zero{zero}"] = SHAMPOO | stage | {"train.offload": str(zero == 2)}
     EXACT[f"tied-gpt-zero{zero}"] = TIED_GPT | stage
     EXACT[f"primed-zero{zero}"] = PRIMED | stage
+EXACT["wider"] = {"model.width": 160, "train.steps": 3}
 EXACT["unclipped"] = GROUPED | {"train.clip": 0}
 BF16 = {
     f"bf16-zero{zero}": GROUPED | {"train.zero": zero, "train.precision": "bf16", "train.micro_batch": 2}

@@ -10,6 +10,7 @@ from jobs import FORKED, ranks_of, running, steps_logged, train_all
 from support import (
     TINY,
     assert_same_run,
+    flip_a_bit,
     invoke,
     largest_difference,
     metrics,
@@ -59,12 +60,6 @@ def test_a_run_moves_between_numbers_of_ranks_and_stages(shards_folder, tmp_path
     assert moved == pytest.approx(unbroken, abs=1e-4)
 
 
-def flip_a_bit(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) * 3 // 4] ^= 1
-    path.write_bytes(data)
-
-
 DAMAGE = {
     "state-00000-0.safetensors": flip_a_bit,
     "checkpoint.json": flip_a_bit,
@@ -82,7 +77,7 @@ def short_epochs(corpus, tokenizer_folder, tmp_path_factory):
     epoch = Shards(folder / "shards").train_tokens // 16 * 16
     changes = {"model.dropout": 0.1, "train.batch_tokens": epoch, "train.steps": 8, "checkpoint.every_steps": 2}
     recipe = settings(TINY, changes, {"data.train": folder / "shards"})
-    jobs = [[*recipe, f"out={folder / 'unbroken'}"]]
+    jobs = []
     for name, batch in (("edge", epoch), ("within", 16 * (epoch // 16 * 2 // 5))):
         layer = [*recipe, f"train.batch_tokens={batch}"]
         jobs += [[*layer, f"out={folder / name}", f"train.stop_at={step}"] for step in (1, 3, 8)]
@@ -100,21 +95,21 @@ def test_a_resume_is_exact_wherever_the_epoch_stands(short_epochs, name):
 
 def test_a_damaged_checkpoint_is_named_passed_over_and_kept(short_epochs, tmp_path):
     folder, recipe = short_epochs
-    runs = {name: shutil.copytree(folder / "unbroken", tmp_path / name) for name in DAMAGE}
+    runs = {name: shutil.copytree(folder / "edge-unbroken", tmp_path / name) for name in DAMAGE}
     for name, run in runs.items():
         DAMAGE[name](checkpoint_folders(run)[-1] / name)
     before = {name: set(snapshot(checkpoint_folders(run)[-1]).values()) for name, run in runs.items()}
     printed = train_all([[*recipe, f"out={run}"] for run in runs.values()])
     for name, run in runs.items():
         assert f"{run}/checkpoints/step-000008, which is damaged: {name}" in printed
-        assert_same_run(run, folder / "unbroken")
+        assert_same_run(run, folder / "edge-unbroken")
         (kept,) = run.glob("checkpoints/step-000008.damaged-*")
         assert before[name] < set(snapshot(kept).values())
 
 
 def test_a_run_whose_checkpoints_are_all_damaged_does_not_start_over(short_epochs, tmp_path):
     folder, recipe = short_epochs
-    run = shutil.copytree(folder / "unbroken", tmp_path / "run")
+    run = shutil.copytree(folder / "edge-unbroken", tmp_path / "run")
     for checkpoint in checkpoint_folders(run):
         flip_a_bit(checkpoint / "weights-00000-0.safetensors")
     before = snapshot(run)

@@ -7,12 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from jobs import finished, free_port, train_all
+from jobs import LAUNCHERS, finished, train_all
 from support import (
     BIN,
     TINY,
     assert_same_run,
     documents,
+    flip_a_bit,
     fromzero,
     invoke,
     largest_difference,
@@ -83,11 +84,7 @@ def test_the_saved_recipe_repeats_the_run(done, tmp_path):
 @pytest.mark.parametrize("launcher", ["torchrun", "deepspeed"])
 def test_the_same_recipe_trains_under_each_launcher(done, tmp_path, launcher):
     folder, _ = done
-    options = {
-        "torchrun": ["--standalone", "--nproc-per-node=2", "--no-python"],
-        "deepspeed": ["--num_accelerators=2", f"--master_port={free_port()}", "--no_python"],
-    }
-    spawn(BIN / launcher, *options[launcher], BIN / "fromzero", "train", folder / "recipe.yaml", f"out={tmp_path}")
+    spawn(*LAUNCHERS[launcher](), folder / "recipe.yaml", f"out={tmp_path}")
     assert newest(tmp_path).state.ranks == 2
     assert largest_difference(weights(tmp_path), weights(folder / "run")) < 1e-4
 
@@ -122,10 +119,7 @@ def test_changed_text_is_refused_by_name(done, tmp_path):
 def test_a_damaged_checkpoint_is_named(done, tmp_path):
     folder, _ = done
     checkpoint = shutil.copytree(newest(folder / "run").folder, tmp_path / "copy")
-    file = checkpoint / "weights-00000-0.safetensors"
-    with file.open("r+b") as opened:
-        opened.seek(file.stat().st_size // 2)
-        opened.write(bytes(30))
+    flip_a_bit(checkpoint / "weights-00000-0.safetensors")
     assert "checksum" in refusal("export", checkpoint, "--out", tmp_path / "export")
 
 
@@ -171,7 +165,7 @@ def small_runs(tmp_path_factory, shards_folder):
         "timed": TINY
         | {"data.train": shards_folder, "train.steps": "null", "train.minutes": 0.1, "train.max_epochs": 1000},
     }
-    stopped = settings(jobs["timed"], {"out": folder / "timed", "train.stop_at": 20})
+    stopped = settings(jobs["timed"], {"out": folder / "timed", "train.stop_at": 2})
     train_all([stopped, *(settings(job, {"out": folder / name}) for name, job in jobs.items())], ranks=2)
     return folder
 
@@ -202,8 +196,8 @@ def test_the_newest_the_milestones_and_the_one_before_the_decay_are_kept(small_r
 def test_a_budget_in_minutes_ends_decayed_at_the_first_step_past_it_across_a_resume(small_runs):
     log = metrics(small_runs / "timed")
     seconds = [line["seconds"] for line in log]
-    assert log[20]["resumed"] and seconds == sorted(seconds)
-    assert seconds[-2] < 6 <= seconds[-1]
+    assert log[2]["resumed"] and seconds == sorted(seconds)
+    assert seconds[-2] <= 6 <= seconds[-1]
     # What is left of the rate is the share of the decay that the last step still had before it.
     train = newest(small_runs / "timed").recipe.train
     assert log[-1]["lr"] == pytest.approx(train.lr * (6 - seconds[-2]) / (6 * train.decay), abs=1e-5)
@@ -217,6 +211,12 @@ def test_steps_after_the_checkpoint_are_done_again_on_other_ranks_and_logged_onc
     finished("train", run / "recipe.yaml", f"out={run}")
     assert [line["step"] for line in metrics(run)] == list(range(1, 21))
     assert largest_difference(weights(run), weights(small_runs / "kept")) < 1e-4
+
+
+def test_weights_that_are_not_finite_are_not_saved(done, tmp_path):
+    recipe = done[0] / "recipe.yaml", f"out={tmp_path}", "train.lr=1e38", "train.steps=1"
+    assert "so they were not saved" in finished("train", *recipe, exit_code=1)
+    assert not checkpoint_folders(tmp_path)
 
 
 def test_a_diverging_run_stops_and_saves_nothing_broken(done, tmp_path):

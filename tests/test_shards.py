@@ -12,6 +12,7 @@ from support import (
     documents,
     dumped,
     fromzero,
+    heldout_texts,
     hub_file,
     invoke,
     refusal,
@@ -34,10 +35,6 @@ from pipeline.train.ranks.world import World
 
 def training_text(shards):
     return shards.tokenizer.decode(shards.training[0].read(0, shards.train_tokens).tolist())
-
-
-def heldout_texts(shards, source=0):
-    return [shards.tokenizer.decode(ids.tolist()) for ids in shards.heldout_documents(source)]
 
 
 def test_every_document_is_kept_in_order_with_the_references_ids(shard, tmp_path, tokenizer, small_pieces):

@@ -6,28 +6,12 @@ import signal
 import time
 
 import pytest
-from jobs import FORKED, FROMZERO, TORCHRUN, free_port, plant, running, steps_logged
-from support import BIN, ROOT, TINY, settings
+from jobs import FORKED, FROMZERO, LAUNCHERS, plant, running, steps_logged
+from support import TINY, settings
 
 from pipeline.train.checkpoints.checkpoint import newest
 
 SLOW = pytest.mark.slow
-LAUNCHERS = {
-    "bare": lambda: [*FROMZERO, "train"],
-    "run": lambda: [*FROMZERO, "run", "train.ranks=2"],
-    "torchrun": lambda: [*TORCHRUN, *FROMZERO, "train"],
-    "script": lambda: [
-        "env",
-        f"PATH={BIN}:{os.environ['PATH']}",
-        "NODES=1",
-        "RANKS_PER_NODE=2",
-        ROOT / "launch" / "torchrun.sh",
-    ],
-    "deepspeed": lambda: [
-        *(BIN / "deepspeed", "--num_accelerators=2", f"--master_port={free_port()}", "--no_python"),
-        *(*FROMZERO, "train"),
-    ],
-}
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from support import (
     AWKWARD_TEXTS,
     documents,
     fromzero,
+    heldout_texts,
     hub_file,
     invoke,
     read_jsonl,
@@ -170,9 +171,14 @@ def test_the_sample_is_bounded_and_drawn_from_every_file(tmp_path, monkeypatch):
     assert {block[:1] for block in sample} == {b"a", b"b", b"c"}
 
 
+def test_text_without_spaces_is_thinned_since_its_words_are_all_new(monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_DISTINCT_BYTES", 20_000)
+    assert sampling.thinned([("日本語" * 100).encode()] * 100).sum() == 20_000 // 900
+    assert sampling.thinned([b"word " * 180] * 100).all()
+
+
 def test_the_tokenizer_never_sees_held_out_text(corpus, shards_folder):
-    shards = Shards(shards_folder)
-    held_out = {shards.tokenizer.decode(ids.tolist()).encode() for ids in shards.heldout_documents(0)}
+    held_out = set(map(str.encode, heldout_texts(Shards(shards_folder))))
     sample = set(sample_of(corpus))
     assert held_out and not held_out & sample
     assert len(held_out | sample) == 300

@@ -86,9 +86,18 @@ def bleu_split(references: list[str]) -> str:
     return "zh" if np.mean(unspaced >= FIRST_IDEOGRAPH) > 0.9 else "char"
 
 
-def translate(stored: StoredModel, examples: list[Example], references: list[str], beams: int) -> dict[str, Any]:
+def overlap(outputs: list[str], references: list[str]) -> dict[str, Any]:
     from sacrebleu import BLEU, CHRF
 
+    bleu = BLEU(force=True, tokenize=bleu_split(references))
+    return {
+        "bleu": bleu.corpus_score(outputs, [references]).score,
+        "chrf": CHRF().corpus_score(outputs, [references]).score,
+        "signature": str(bleu.get_signature()),
+    }
+
+
+def translate(stored: StoredModel, examples: list[Example], references: list[str], beams: int) -> dict[str, Any]:
     translator = Translator(stored)
     model, framing = translator.model, translator.framing
     pairs = list(map(framing.frame, examples))
@@ -100,18 +109,7 @@ def translate(stored: StoredModel, examples: list[Example], references: list[str
     outputs = [
         each.text for each in translator.translate([each.source for each in pairs], sampling, TRANSLATED_AT_ONCE)
     ]
-    bleu = BLEU(force=True, tokenize=bleu_split(references))
-    figures = {
-        "bleu": bleu.corpus_score(outputs, [references]).score,
-        "chrf": CHRF().corpus_score(outputs, [references]).score,
-    }
-    return figures | {
-        "loss": score.loss,
-        "bpb": score.bpb,
-        "beams": beams,
-        "signature": str(bleu.get_signature()),
-        "cut": framing.cut,
-    }
+    return overlap(outputs, references) | {"loss": score.loss, "bpb": score.bpb, "beams": beams, "cut": framing.cut}
 
 
 def classify(stored: StoredModel, examples: list[Example]) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class MatrixRule(Rule):
 
     def __init__(self, weights: Tensor, shapes: Shapes, parts: list[Part], train: Train, world: World) -> None:
         super().__init__(weights, shapes, parts, train, world)
-        self.owners, self.world, self.precision = Owners(shapes, parts, world), world, train.precision
+        self.owners, self.world, self.train = Owners(shapes, parts, world), world, train
 
     def direction(self, gradient: Tensor, kept: float, updates_done: int) -> Tensor:
         """On the device, where the products belong, even if the shards are on the host."""
