@@ -27,7 +27,7 @@ from support import (
     write_jsonl,
 )
 
-from pipeline.cluster.slurm import first_host, tasks_by_node
+from pipeline.cluster.slurm import first_host, outside_this_job, task_as_rank, tasks_by_node
 from pipeline.train.checkpoints.checkpoint import newest
 
 
@@ -63,12 +63,26 @@ def test_a_dry_run_shows_each_kind_of_jobs_own_settings(corpus, tmp_path, monkey
     assert not (tmp_path / "run").exists()
 
 
+def test_a_kind_of_gpu_is_asked_for_once_and_only_for_training(corpus, tmp_path):
+    given = {"data.train": corpus, "out": tmp_path, "slurm.gpus": 2, "slurm.options": "--gres=gpu:a100:2"}
+    scripts = report("submit", *settings(TINY, given), "--dry-run")["scripts"]
+    assert re.findall(r"#SBATCH (--g.*)", "".join(scripts.values())) == ["--gres=gpu:a100:2"]
+    assert "--gres" in scripts["train"]
+
+
+def test_a_given_address_is_used_but_not_passed_on_to_a_new_job(monkeypatch):
+    for name in ("STEP_NUM_TASKS", "JOB_ID", "STEP_ID", "STEP_TASKS_PER_NODE"):
+        monkeypatch.setenv(f"SLURM_{name}", "1")
+    for name in ("PROCID", "LOCALID", "NODEID", "STEP_NODELIST"):
+        monkeypatch.setenv(f"SLURM_{name}", "0")
+    monkeypatch.setenv("MASTER_ADDR", "192.0.2.1")
+    assert task_as_rank()["MASTER_ADDR"] == "192.0.2.1" and "MASTER_ADDR" not in outside_this_job()
+
+
 def test_only_fruitless_tries_in_a_row_end_the_requeueing(corpus, tmp_path):
     """The script, with an srun that is always stopped, and saves when it is told to."""
     stand_ins = "srun() { $SAVE; return 75; }; scontrol() { echo JobState=RUNNING; }; SLURM_JOB_END_TIME=1"
-    recipe = settings(TINY, {"data.train": corpus, "out": tmp_path, "slurm.options": "--gres=gpu:a100:2"})
-    script = report("submit", *recipe, "slurm.gpus=2", "--dry-run")["scripts"]["train"]
-    assert "--gpus-per-node" not in script
+    script = report("submit", *settings(TINY, {"data.train": corpus, "out": tmp_path}), "--dry-run")["scripts"]["train"]
     Path(re.search("--chdir=(.*)", script)[1]).mkdir(parents=True)
 
     def requeues(save):

@@ -32,6 +32,7 @@ from pipeline.train.checkpoints import checkpoint
 
 CORES_PER_RANK = 4
 CORES_PER_CPU_JOB = 8
+NAMES_GPUS = re.compile(r"--gres[= ]\S*gpu\S*")
 
 
 class Job(NamedTuple):
@@ -83,7 +84,8 @@ def for_cluster(given: Recipe, corpus: Corpus) -> Recipe:
     ranks_per_node = slurm.gpus or max((recipe.train.ranks or 1) // slurm.nodes, 1)
     recipe.train.ranks = slurm.nodes * ranks_per_node
     slurm.fill(cores=max(min(CORES_PER_RANK, cores // ranks_per_node), 1))
-    slurm.cpu.fill(cores=min(CORES_PER_CPU_JOB, cores), options=slurm.options, setup=slurm.setup, wrapper=slurm.wrapper)
+    options = [option for option in slurm.options if not NAMES_GPUS.fullmatch(option)]
+    slurm.cpu.fill(cores=min(CORES_PER_CPU_JOB, cores), options=options, setup=slurm.setup, wrapper=slurm.wrapper)
     if checkpoint.newest(Path(recipe.out)):
         return recipe
     if recipe.train.continue_from:
@@ -119,7 +121,7 @@ def options_of(job: Job, recipe: Recipe, folder: Path) -> list[str]:
     slurm, is_training = recipe.slurm, job.name == "train"
     settings = slurm if is_training else slurm.cpu
     own = [word for option in settings.options or () for word in words_of(option)]
-    names_gpus = re.search(r"--gres[= ]\S*gpu", " ".join(own))  # sbatch takes only one way of asking.
+    names_gpus = NAMES_GPUS.search(" ".join(own))  # sbatch takes only one way of asking.
     options = {
         "job-name": f"{Path(recipe.out).name}-{job.name}",
         "chdir": folder,

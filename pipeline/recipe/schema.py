@@ -266,7 +266,7 @@ class CpuJobs(Section):
     parts: Count = key("Most tasks in each job array of the data stages.", 16)
     cores: Count | None = key("Cores for each CPU job. Left out: 8, or all of a smaller node's.")
     time: Duration | None = key("Time limit of each CPU job. Left out: the partition's.")
-    options: Names | None = key("Options for sbatch. Left out: slurm.options.")
+    options: Names | None = key("Options for sbatch. Left out: slurm.options, less a --gres of GPUs.")
     setup: Names | None = key("Shell lines to run first. Left out: slurm.setup.")
     wrapper: str | None = key("A command to run fromzero in. Left out: slurm.wrapper.")
 
