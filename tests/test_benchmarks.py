@@ -4,9 +4,13 @@ import re
 import sys
 
 import pytest
+import torch
 from support import ROOT, spawn
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.cuda.is_available(), reason="`make gpu-check` and `make gpu-race` run them at full size"),
+]
 
 
 def test_the_speed_report_runs_at_a_tiny_size():

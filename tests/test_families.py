@@ -200,11 +200,9 @@ def test_translations_keep_their_lines_and_get_sacrebleus_scores(runs, tmp_path)
     ],
 )
 def test_bleu_gives_credit_in_scripts_without_spaces(reference, output, split):
-    assert (
-        overlap([output], [reference])["bleu"]
-        == sacrebleu.corpus_bleu([output], [[reference]], tokenize=split).score
-        > 30
-    )
+    figures = overlap([output], [reference])
+    assert f"|tok:{split}|" in figures["signature"]
+    assert figures["bleu"] == sacrebleu.corpus_bleu([output], [[reference]], tokenize=split).score > 30
 
 
 def test_a_classifiers_labels_and_scores_are_transformers_and_sklearns(runs, tmp_path):

@@ -22,7 +22,7 @@ from pipeline.formats.names import FAMILIES
 from pipeline.recipe.anchoring import anchor_paths
 from pipeline.recipe.branch import parent_of
 from pipeline.recipe.estimate import estimate
-from pipeline.recipe.schema import Recipe
+from pipeline.recipe.schema import CpuJobs, Recipe, Slurm
 from pipeline.recipe.sizing import vocab_size_for
 from pipeline.run.command import checked_inputs
 from pipeline.run.data_stages import estimated_bytes, ready_tokenizer
@@ -39,6 +39,13 @@ class Job(NamedTuple):
     name: str
     commands: list[list[str]]  # fromzero's arguments
     parts: int = 0  # of a job array
+
+    @property
+    def is_training(self) -> bool:
+        return self.name == "train"
+
+    def settings_in(self, recipe: Recipe) -> Slurm | CpuJobs:
+        return recipe.slurm if self.is_training else recipe.slurm.cpu
 
 
 def submit(given: Recipe, dry_run: bool) -> dict[str, Any]:
@@ -118,8 +125,7 @@ def jobs_of(recipe: Recipe, corpus: Corpus, recipe_file: Path) -> Iterator[Job]:
 
 
 def options_of(job: Job, recipe: Recipe, folder: Path) -> list[str]:
-    slurm, is_training = recipe.slurm, job.name == "train"
-    settings = slurm if is_training else slurm.cpu
+    slurm, is_training, settings = recipe.slurm, job.is_training, job.settings_in(recipe)
     own = [word for option in settings.options or () for word in words_of(option)]
     names_gpus = NAMES_GPUS.search(" ".join(own))  # sbatch takes only one way of asking.
     options = {
@@ -140,8 +146,7 @@ def options_of(job: Job, recipe: Recipe, folder: Path) -> list[str]:
 
 
 def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
-    is_training = job.name == "train"
-    settings = recipe.slurm if is_training else recipe.slurm.cpu
+    settings = job.settings_in(recipe)
     # In a wrapper, this interpreter's path may mean nothing.
     program = (
         [*words_of(settings.wrapper), "fromzero"] if settings.wrapper else [sys.executable, "-P", "-m", "pipeline"]
@@ -150,7 +155,7 @@ def script_of(job: Job, recipe: Recipe, folder: Path) -> str:
         loader=FileSystemLoader(shipped_folder("launch")), trim_blocks=True, undefined=StrictUndefined
     )
     templates.filters |= {"quote": shlex.quote, "join_quoted": shlex.join}
-    return templates.get_template("train.sbatch" if is_training else "job.sbatch").render(
+    return templates.get_template("train.sbatch" if job.is_training else "job.sbatch").render(
         options=map(directive, re.split(r"\0(?=-)", "\0".join(options_of(job, recipe, folder)))),
         folder=str(Path.cwd()),
         setup=settings.setup,
